@@ -1,0 +1,18 @@
+# shellcheck shell=bash
+# Where the lab's programs are cached. Source this file to put them on PATH.
+
+KUBERNETES_VERSION=1.34.3
+HELM_VERSION=4.2.0
+SHELLCHECK_VERSION=0.11.0
+PROMETHEUS_VERSION=2.34.0
+KAFKA_VERSION=4.4.0
+
+export SPOOLSHIP_CACHE=${SPOOLSHIP_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/spoolship}
+
+# A folder is named after what it holds, so that a new pin cannot be served from an old cache.
+LINTERS_DIR=$SPOOLSHIP_CACHE/helm-$HELM_VERSION-shellcheck-$SHELLCHECK_VERSION
+SERVERS_DIR=$SPOOLSHIP_CACHE/kubernetes-$KUBERNETES_VERSION-prometheus-$PROMETHEUS_VERSION
+export KAFKA_DIR=$SPOOLSHIP_CACHE/kafka-$KAFKA_VERSION
+DEBIAN_DIR=$SPOOLSHIP_CACHE/debian
+
+export PATH=$LINTERS_DIR/bin:$SERVERS_DIR/bin:$DEBIAN_DIR/bin:$DEBIAN_DIR/usr/bin:$DEBIAN_DIR/usr/sbin:$PATH:/usr/sbin:/sbin

@@ -1,0 +1,147 @@
+#!/usr/bin/env bash
+# Installs what the tests need, or says what is missing. Running it again does nothing.
+#
+#   install.sh [--check] [linters|image|lab]...     default: all three
+#
+#   linters   Helm and ShellCheck, from conda-forge; needs no root
+#   image     buildah and CA certificates, from Debian
+#   lab       Kubernetes, Prometheus, Helm, Apache Kafka, and tools for networks and file systems
+#
+# --check installs nothing. Exit 3 means that something is missing, which standard output names.
+set -euo pipefail
+here=$(dirname "$(realpath "$0")")
+# shellcheck source=e2e/lab/env.sh
+. "$here/env.sh"
+
+# Unpacked into the cache. Installing them would start services and displace Docker's containerd.
+UNPACKED_PACKAGES=(etcd-server containerd runc containernetworking-plugins busybox-static)
+
+check_only=false
+missing=()
+
+is_root() { [ "$(id -u)" = 0 ]; }
+have() { command -v "$1" >/dev/null; }
+
+# can_install WHAT PREREQUISITE...: if the answer is no, records WHAT as missing, with the reason.
+can_install() {
+  local what=$1 needed lacking=()
+  shift
+  for needed; do
+    if [ "$needed" = root ]; then is_root; else have "$needed"; fi || lacking+=("$needed")
+  done
+  if [ ${#lacking[@]} -gt 0 ]; then
+    missing+=("$what (installing needs: ${lacking[*]})")
+  elif $check_only; then
+    missing+=("$what (run e2e/lab/install.sh)")
+  else
+    echo "Installing $what" >&2
+    return 0
+  fi
+  return 1
+}
+
+apt_updated=false
+apt_update() {
+  $apt_updated || apt-get update -qq
+  apt_updated=true
+} >&2
+
+# Debian starts a package's services unless policy-rc.d forbids it.
+apt_install() (
+  policy=/usr/sbin/policy-rc.d
+  if [ ! -e $policy ]; then
+    trap 'rm -f $policy' EXIT
+    printf '#!/bin/sh\nexit 101\n' >$policy
+    chmod +x $policy
+  fi
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends --no-remove \
+    -o DPkg::Lock::Timeout=300 "$@" >/dev/null
+)
+
+# system_packages PROGRAM=PACKAGE...: installs the package of each program that is not on PATH.
+system_packages() {
+  local pair packages=()
+  for pair; do have "${pair%=*}" || packages+=("${pair#*=}"); done
+  [ ${#packages[@]} -gt 0 ] || return 0
+  can_install "Debian's ${packages[*]}" root apt-get || return 0
+  apt_update
+  apt_install "${packages[@]}"
+}
+
+unpacked_packages() {
+  [ ! -e "$DEBIAN_DIR/.complete" ] || return 0
+  can_install "Debian's ${UNPACKED_PACKAGES[*]}" root apt-get || return 0
+  apt_update
+  rm -rf "$DEBIAN_DIR"
+  mkdir -p "$DEBIAN_DIR"
+  (cd "$DEBIAN_DIR" && apt-get download -qq -o APT::Sandbox::User=root "${UNPACKED_PACKAGES[@]}") >&2
+  for package in "$DEBIAN_DIR"/*.deb; do
+    dpkg-deb --extract "$package" "$DEBIAN_DIR"
+    rm "$package"
+  done
+  touch "$DEBIAN_DIR/.complete"
+}
+
+conda_packages() {
+  local prefix=$1
+  shift
+  [ ! -e "$prefix/.complete" ] || return 0
+  can_install "conda-forge's $*" micromamba || return 0
+  rm -rf "$prefix"
+  micromamba create --quiet --yes --root-prefix "$SPOOLSHIP_CACHE/micromamba" --prefix "$prefix" \
+    --override-channels --channel conda-forge "$@" >&2
+  touch "$prefix/.complete"
+}
+
+kafka() {
+  [ ! -e "$KAFKA_DIR/.complete" ] || return 0
+  system_packages mvn=maven
+  can_install "Apache Kafka $KAFKA_VERSION" mvn || return 0
+  rm -rf "$KAFKA_DIR"
+  mvn --quiet --batch-mode --file "$here/kafka/pom.xml" dependency:copy-dependencies \
+    -Dkafka.version="$KAFKA_VERSION" -DoutputDirectory="$KAFKA_DIR" -DincludeScope=runtime \
+    -Dmaven.repo.local="$SPOOLSHIP_CACHE/maven" >&2
+  touch "$KAFKA_DIR/.complete"
+}
+
+linters() { conda_packages "$LINTERS_DIR" "kubernetes-helm=$HELM_VERSION" "shellcheck=$SHELLCHECK_VERSION"; }
+
+image() { system_packages buildah=buildah update-ca-certificates=ca-certificates; }
+
+lab() {
+  linters
+  system_packages ip=iproute2 iptables=iptables conntrack=conntrack dnsmasq=dnsmasq-base \
+    openssl=openssl pgrep=procps javac=default-jdk-headless \
+    mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs mkfs.ext4=e2fsprogs
+  unpacked_packages
+  conda_packages "$SERVERS_DIR" kubernetes-{server,node,client}="$KUBERNETES_VERSION" \
+    "prometheus=$PROMETHEUS_VERSION"
+  kafka
+}
+
+groups=()
+for argument; do
+  case $argument in
+    --check) check_only=true ;;
+    linters | image | lab) groups+=("$argument") ;;
+    *) sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2 ;;
+  esac
+done
+[ ${#groups[@]} -gt 0 ] || groups=(image lab)
+
+if ! $check_only; then
+  mkdir -p "$SPOOLSHIP_CACHE"
+  exec 9>"$SPOOLSHIP_CACHE/install.lock"
+  flock 9
+fi
+for group in "${groups[@]}"; do
+  case $group in
+    linters) linters ;;
+    image) image ;;
+    lab) lab ;;
+  esac
+done
+if [ ${#missing[@]} -gt 0 ]; then
+  printf 'missing %s\n' "${missing[@]}" | sort -u
+  exit 3
+fi
