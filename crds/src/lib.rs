@@ -1,0 +1,36 @@
+//! The `ShipperPipeline` resource: types, defaults and validation.
+//!
+//! The types carry their own schema. The CRD is generated from it, and [`parse_manifest`] checks
+//! files against it, so a bound or a text format is written once. Only rules that compare values
+//! exist twice: as CEL in `schema::rules`, and as code in `validate`.
+
+mod crd;
+mod globs;
+mod manifest;
+mod schema;
+mod spec;
+mod status;
+mod units;
+mod validate;
+mod yaml;
+
+pub use crd::crd_yaml;
+pub use globs::{GlobError, compile_globs, fixed_folder};
+pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest};
+pub use spec::*;
+pub use status::{AgentCounts, ShipperPipelineStatus};
+pub use units::{UnitError, parse_duration, parse_quantity, parse_quantity_millis};
+pub use validate::{Problem, Problems};
+
+/// The agent's container, whose logs agents skip by default.
+pub const AGENT_CONTAINER_NAME: &str = "spoolship-agent";
+/// The variable that holds the agent's node. Unset outside a cluster.
+pub const NODE_NAME_ENV: &str = "SPOOLSHIP_NODE_NAME";
+/// The variable that holds the namespace in which agents run.
+pub const NAMESPACE_ENV: &str = "SPOOLSHIP_NAMESPACE";
+/// The label that names the pipeline on everything that the operator makes.
+pub const PIPELINE_LABEL: &str = "spoolship.dev/pipeline";
+/// Where an agent's pod has its manifest.
+pub const AGENT_CONFIG_DIR: &str = "/etc/spoolship";
+/// Where an agent's pod has its spool.
+pub const AGENT_DATA_DIR: &str = "/var/lib/spoolship";

@@ -1,0 +1,173 @@
+//! Formats of text, each with the message that a user gets from the API server and from `check`.
+
+#[derive(Clone, Copy)]
+pub struct Format {
+    pub max_length: usize,
+    pub tests: &'static [(Test<'static>, &'static str)],
+}
+
+/// A regular expression that text must match, or must not.
+#[derive(Clone, Copy)]
+pub enum Test<'a> {
+    Require(&'a str),
+    Forbid(&'a str),
+}
+use Test::{Forbid, Require};
+
+impl<'a> Test<'a> {
+    pub fn to_cel(self) -> String {
+        match self {
+            Require(pattern) => format!("self.matches(r'{pattern}')"),
+            Forbid(pattern) => format!("!self.matches(r'{pattern}')"),
+        }
+    }
+
+    /// Recognises the rules that [`Self::to_cel`] writes.
+    pub fn from_cel(cel: &'a str) -> Option<Self> {
+        let (start, rest) = cel.split_once("self.matches(r'")?;
+        match (start, rest.split_once('\'')?) {
+            ("", (pattern, ")")) => Some(Require(pattern)),
+            ("!", (pattern, ")")) => Some(Forbid(pattern)),
+            _ => None,
+        }
+    }
+}
+
+pub const DNS_LABEL_PATTERN: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+pub const QUANTITY_PATTERN: &str =
+    r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$";
+
+pub const NAME: Format = Format {
+    max_length: 63,
+    tests: &[(
+        Require(DNS_LABEL_PATTERN),
+        "use lower-case letters, digits and inner hyphens, such as pod-logs",
+    )],
+};
+
+/// Short enough that `spoolship-<name>` is a DNS label too.
+pub const PIPELINE_NAME: Format = Format {
+    max_length: 53,
+    tests: NAME.tests,
+};
+
+pub const NAMESPACE_PATTERN: Format = Format {
+    max_length: 63,
+    tests: &[(
+        Require("^[-a-z0-9*]+$"),
+        "write a namespace's name, with * for any text, such as kube-*",
+    )],
+};
+
+pub const PATH: Format = Format {
+    max_length: 1024,
+    tests: &[(
+        Require(r"^[^\x00-\x1f]+$"),
+        "write a path that is not empty and has no control characters",
+    )],
+};
+
+pub const HOST_PATH: Format = Format {
+    max_length: 1024,
+    tests: &[
+        (
+            Require(r"^(/[^/\x00-\x1f]+)+/?$"),
+            "write an absolute folder below /, such as /var/lib/spoolship",
+        ),
+        (Forbid(r"/\.\.?(/|$)"), "write the folder without . or .."),
+    ],
+};
+
+pub const BROKER: Format = Format {
+    max_length: 259,
+    tests: &[(
+        Require(concat!(
+            r"^([A-Za-z0-9_][-A-Za-z0-9_.]*|\[[0-9A-Fa-f:.]+\]):",
+            "([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])$"
+        )),
+        "write one broker per item as host:port, such as kafka:9092 or [::1]:9092",
+    )],
+};
+
+pub const TOPIC: Format = Format {
+    max_length: 249,
+    tests: &[
+        (
+            Forbid(r"%\{"),
+            "topic templates are not supported: write a plain name, such as logs",
+        ),
+        (
+            // Templates pass here, so that they get only the message above.
+            Require(r"^[-A-Za-z0-9._]+$|%\{"),
+            "use letters, digits, dots, underscores and hyphens, such as logs",
+        ),
+        (
+            Forbid(r"^\.\.?$"),
+            "Kafka forbids the names . and ..: write another",
+        ),
+    ],
+};
+
+pub const LABEL_KEY: Format = Format {
+    max_length: 317,
+    tests: &[
+        (
+            Require(concat!(
+                r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?",
+                "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
+            )),
+            "write a key of up to 63 letters, digits and inner -_. after an optional domain, \
+             such as example.com/team",
+        ),
+        (
+            Forbid("^[-a-z0-9.]{254}"),
+            "use a domain of at most 253 characters",
+        ),
+    ],
+};
+
+pub const LABEL_VALUE: Format = Format {
+    max_length: 63,
+    tests: &[(
+        Require("^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$"),
+        "write a label value: letters, digits and inner hyphens, underscores and dots",
+    )],
+};
+
+pub const OBJECT_NAME: Format = Format {
+    max_length: 253,
+    tests: &[(
+        Require("^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"),
+        "write an object's name: lower-case letters, digits and inner hyphens and dots",
+    )],
+};
+
+pub const OBJECT_NAME_OR_EMPTY: Format = Format {
+    max_length: 253,
+    tests: &[(
+        Require("^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$"),
+        "write an object's name (lower-case letters, digits and inner hyphens and dots) or \"\"",
+    )],
+};
+
+pub const ENV_NAME: Format = Format {
+    max_length: 253,
+    tests: &[
+        (
+            Require("^[-._A-Za-z][-._A-Za-z0-9]*$"),
+            "write a variable's name, such as RUST_LOG",
+        ),
+        (
+            Forbid("^SPOOLSHIP_"),
+            "variables that start with SPOOLSHIP_ are the operator's: use another name",
+        ),
+    ],
+};
+
+pub const IMAGE: Format = Format {
+    max_length: 512,
+    tests: &[(
+        Require("^[!-~]+$"),
+        "write an image reference without spaces, such as example.com/spoolship:1.0",
+    )],
+};

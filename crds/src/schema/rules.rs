@@ -1,0 +1,64 @@
+//! CEL rules that compare values. `validate` has a twin of each, with the same message, except
+//! for [`FIXED_HOST_PATH`], which needs the stored object.
+
+#[derive(Clone, Copy)]
+pub struct Rule {
+    pub cel: &'static str,
+    pub message: &'static str,
+}
+
+pub const ONE_INPUT_KIND: Rule = Rule {
+    cel: "has(self.containers) != has(self.files)",
+    message: "set exactly one of containers and files; for the defaults write containers: {}",
+};
+
+pub const ONE_OUTPUT_KIND: Rule = Rule {
+    cel: "(has(self.kafka) ? 1 : 0) + (has(self.file) ? 1 : 0) + (has(self.stdout) ? 1 : 0) == 1",
+    message: "set exactly one of kafka, file and stdout; for the last write stdout: {}",
+};
+
+pub const NO_FILE_OUTPUT: Rule = Rule {
+    cel: "!has(self.file)",
+    message: "a file output works only outside a cluster: use kafka or stdout",
+};
+
+pub const NO_FEEDBACK: Rule = Rule {
+    cel: "!self.outputs.exists(o, has(o.stdout)) || !self.inputs.exists(i, has(i.containers) \
+          && has(i.containers.includeAgentLogs) && i.containers.includeAgentLogs)",
+    message: "with includeAgentLogs and a stdout output, agents would ship their own output for \
+              ever: remove one of the two",
+};
+
+pub const FIXED_HOST_PATH: Rule = Rule {
+    cel: "self == oldSelf",
+    message: "hostPath is immutable, since a change would strand the backlog: keep the old value, \
+              or create another pipeline",
+};
+
+pub const MAX_SIZE: Rule = Rule {
+    // A long exponent would keep the server's quantity parser busy, so it is ruled out first.
+    cel: "type(self) == int ? self >= 8388608 && self <= 1125899906842624 \
+          : !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) \
+          && !quantity(self).isLessThan(quantity('8Mi')) \
+          && !quantity(self).isGreaterThan(quantity('1Pi'))",
+    message: "write a size from 8Mi to 1Pi, such as 512Mi or 2Gi",
+};
+
+pub const FLUSH_INTERVAL: Rule = Rule {
+    cel: "self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') \
+          && duration(self) >= duration('1ms') && duration(self) <= duration('1m')",
+    message: "write a duration from 1ms to 1m, such as 100ms or 2s",
+};
+
+pub const MAX_UNAVAILABLE: Rule = Rule {
+    cel: "type(self) == int ? self >= 1 && self <= 2147483647 \
+          : self.matches('^([1-9][0-9]?|100)%$')",
+    message: "write a count of at least 1, or a percentage from 1% to 100%",
+};
+
+pub const OWN_LABELS: Rule = Rule {
+    cel: "self.all(key, !key.startsWith('spoolship.dev/') \
+          && key != 'controller-revision-hash' && key != 'pod-template-generation')",
+    message: "labels under spoolship.dev/, controller-revision-hash and pod-template-generation \
+              are set for you: use another key",
+};

@@ -1,0 +1,52 @@
+//! The spec. Doc comments on its fields become the text of `kubectl explain`.
+
+mod agent;
+mod input;
+mod output;
+mod spool;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use agent::{AgentSpec, Resources};
+pub use input::{ContainersInput, FilesInput, Input, InputKind, NamespaceFilter};
+pub use output::{
+    Compression, FileOutput, KafkaOutput, Output, OutputKind, Partitioning, StdoutOutput,
+};
+pub use spool::{SpoolSpec, WhenFull};
+
+use crate::ShipperPipelineStatus;
+use crate::schema::{keyed_by_name, rule, rules};
+
+/// What to collect on each node, and where to send it.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "spoolship.dev",
+    version = "v1",
+    kind = "ShipperPipeline",
+    doc = "Ships logs from every selected node, through a spool on its disk, to the outputs.",
+    status = "ShipperPipelineStatus",
+    derive = "PartialEq",
+    // `crd_yaml` adds the schema, so that programs need not link kube's generator.
+    schema = "disabled"
+)]
+#[schemars(transform = rule(rules::NO_FEEDBACK))]
+pub struct ShipperPipelineSpec {
+    /// Where events come from. The first input that matches a file reads it.
+    #[schemars(length(min = 1, max = 32), transform = keyed_by_name)]
+    pub inputs: Vec<Input>,
+    /// Where events go. Every output gets every event.
+    #[schemars(length(min = 1, max = 16), transform = keyed_by_name)]
+    pub outputs: Vec<Output>,
+    /// The queue on each node's disk.
+    #[serde(default)]
+    pub spool: SpoolSpec,
+    /// How the agents' pods run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent: AgentSpec,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
