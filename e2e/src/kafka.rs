@@ -1,0 +1,143 @@
+//! The lab's Apache Kafka, and reading a topic from any broker.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use serde_json::Value;
+
+use crate::lab::Lab;
+
+/// How pods reach the broker.
+pub const LAB_BROKER: &str = "kafka.lab:9092";
+/// The same broker for the tests, which do not use the lab's DNS.
+const LAB_BROKER_BY_ADDRESS: &str = "10.200.0.1:9094";
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub partition: i32,
+    pub key: String,
+    /// The record's own timestamp, not the event's.
+    pub sent_at: Timestamp,
+    pub event: Value,
+}
+
+/// The broker runs until this is dropped.
+pub struct Kafka<'a>(&'a Lab);
+
+impl<'a> Kafka<'a> {
+    /// Starts the broker, with whatever it held when it was last stopped.
+    pub fn start(lab: &'a Lab) -> Result<Self> {
+        let kafka = Self(lab);
+        kafka.resume()?;
+        Ok(kafka)
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        self.0.script("kafka.sh", &["stop"]).map(drop)
+    }
+
+    pub fn resume(&self) -> Result<()> {
+        self.0.script("kafka.sh", &["start"]).map(drop)
+    }
+
+    pub fn create_topic(&self, topic: &str, partitions: u32) -> Result<()> {
+        let args = ["topic", topic, &partitions.to_string()];
+        self.0.script("kafka.sh", &args).map(drop)
+    }
+
+    pub fn read(&self, topic: &str) -> Result<Vec<Record>> {
+        self.0
+            .on_network(|| read_topic(LAB_BROKER_BY_ADDRESS, topic))
+    }
+
+    /// Where the Java client's producer puts each key in a topic with this many partitions.
+    pub fn java_partitions(&self, keys: &[&str], partitions: u32) -> Result<Vec<i32>> {
+        let topic = format!("java-partitioner-{partitions}");
+        self.create_topic(&topic, partitions)?;
+        let args = [&["partitions", &topic], keys].concat();
+        let printed = self.0.script("kafka.sh", &args)?;
+        printed.lines().map(|line| Ok(line.parse()?)).collect()
+    }
+}
+
+impl Drop for Kafka<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.stop() {
+            eprintln!("{error:#}");
+        }
+    }
+}
+
+/// Every record that the topic holds now, in order within each partition.
+pub fn read_topic(broker: &str, topic: &str) -> Result<Vec<Record>> {
+    let consumer = consumer(broker)?;
+    let mut unfinished = end_offsets(&consumer, topic)?;
+    unfinished.retain(|_, end| *end > 0);
+    let mut assignment = TopicPartitionList::new();
+    for partition in unfinished.keys() {
+        assignment.add_partition_offset(topic, *partition, Offset::Beginning)?;
+    }
+    consumer.assign(&assignment)?;
+
+    let mut records = Vec::new();
+    let mut progress = Instant::now();
+    while !unfinished.is_empty() {
+        ensure!(
+            progress.elapsed() < TIMEOUT,
+            "stuck before the end offsets {unfinished:?} of topic {topic}"
+        );
+        let Some(message) = consumer.poll(Duration::from_millis(100)).transpose()? else {
+            continue;
+        };
+        progress = Instant::now();
+        if unfinished.get(&message.partition()) == Some(&(message.offset() + 1)) {
+            unfinished.remove(&message.partition());
+        }
+        records.push(record(&message).with_context(|| format!("bad record {message:?}"))?);
+    }
+    Ok(records)
+}
+
+/// How many records the topic has taken.
+pub fn count_records(broker: &str, topic: &str) -> Result<i64> {
+    Ok(end_offsets(&consumer(broker)?, topic)?.values().sum())
+}
+
+fn consumer(broker: &str) -> Result<BaseConsumer> {
+    let consumer = ClientConfig::new()
+        .set("bootstrap.servers", broker)
+        // librdkafka wants a group even to assign partitions by hand. None is joined.
+        .set("group.id", "spoolship-e2e")
+        .set("enable.auto.commit", "false")
+        .set("check.crcs", "true")
+        .set("fetch.wait.max.ms", "50")
+        .create()?;
+    Ok(consumer)
+}
+
+fn end_offsets(consumer: &BaseConsumer, topic: &str) -> Result<BTreeMap<i32, i64>> {
+    let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT)?;
+    let mut ends = BTreeMap::new();
+    for partition in metadata.topics().iter().flat_map(|t| t.partitions()) {
+        let (_, end) = consumer.fetch_watermarks(topic, partition.id(), TIMEOUT)?;
+        ends.insert(partition.id(), end);
+    }
+    ensure!(!ends.is_empty(), "there is no topic {topic}");
+    Ok(ends)
+}
+
+fn record(message: &BorrowedMessage<'_>) -> Result<Record> {
+    let sent_ms = message.timestamp().to_millis().context("no timestamp")?;
+    Ok(Record {
+        partition: message.partition(),
+        key: str::from_utf8(message.key().context("no key")?)?.into(),
+        sent_at: Timestamp::from_millisecond(sent_ms)?,
+        event: serde_json::from_slice(message.payload().context("no value")?)?,
+    })
+}

@@ -1,0 +1,90 @@
+//! Running a test binary that not every machine can run. Such a binary sets `harness = false`.
+//!
+//! A skip is never silent: it is printed, added to the file that `SPOOLSHIP_SKIP_LOG` names for
+//! the summary of `make test`, and under `CI=true` it is a failure.
+
+use std::env;
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::Result;
+use libtest_mimic::{Arguments, Trial};
+
+use crate::repository;
+
+/// Something that a suite cannot run without.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    Root,
+    /// What `e2e/lab/install.sh lab` installs, the `mkfs` programs among it.
+    LabPrograms,
+    /// The archive that `make image` writes.
+    Image,
+}
+
+impl Need {
+    fn why_unmet(self) -> Option<String> {
+        match self {
+            Self::Root => (!rustix::process::geteuid().is_root()).then(|| "needs root".into()),
+            Self::Image => {
+                (!image_archive().exists()).then(|| "needs the image; run `make image`".into())
+            }
+            Self::LabPrograms => {
+                let mut check = Command::new(repository().join("e2e/lab/install.sh"));
+                match check.args(["--check", "lab"]).output() {
+                    Ok(output) if output.status.success() => None,
+                    Ok(output) => {
+                        let said = [output.stdout, output.stderr].concat();
+                        Some(String::from_utf8_lossy(&said).trim().replace('\n', "; "))
+                    }
+                    Err(error) => Some(format!("cannot run e2e/lab/install.sh: {error}")),
+                }
+            }
+        }
+    }
+}
+
+pub fn image_archive() -> PathBuf {
+    repository().join("target/image.tar")
+}
+
+/// A test whose error is shown with all its causes.
+pub fn trial(name: &str, test: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+    Trial::test(name, move || {
+        test().map_err(|error| format!("{error:#}").into())
+    })
+}
+
+/// Runs `trials` one at a time, in order, or skips them all if a need is unmet.
+pub fn run(suite: &str, needs: &[Need], trials: Vec<Trial>) -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads = Some(1);
+    let wanted = !arguments.list && trials.iter().any(|trial| !arguments.is_filtered_out(trial));
+    let unmet = wanted.then(|| needs.iter().find_map(|need| need.why_unmet()));
+    let Some(reason) = unmet.flatten() else {
+        return libtest_mimic::run(&arguments, trials).exit_code();
+    };
+
+    let skip = format!("{suite} suite: {reason}");
+    if env::var("CI").is_ok_and(|value| value == "true") {
+        eprintln!("FAILED {skip} (under CI=true a skip is a failure)");
+        return ExitCode::FAILURE;
+    }
+    println!("SKIPPED {skip}");
+    if let Err(error) = log_skip(&skip) {
+        eprintln!("cannot write to SPOOLSHIP_SKIP_LOG: {error}");
+        return ExitCode::FAILURE;
+    }
+    let ignored = trials.into_iter().map(|t| t.with_ignored_flag(true));
+    (arguments.ignored, arguments.include_ignored) = (false, false);
+    libtest_mimic::run(&arguments, ignored.collect()).exit_code()
+}
+
+fn log_skip(skip: &str) -> std::io::Result<()> {
+    match env::var_os("SPOOLSHIP_SKIP_LOG") {
+        Some(path) => writeln!(OpenOptions::new().append(true).open(path)?, "{skip}"),
+        None => Ok(()),
+    }
+}
