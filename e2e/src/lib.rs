@@ -1,6 +1,7 @@
 //! What the end-to-end tests and the demo are built from. See docs/development.md.
 
-use std::path::Path;
+use std::env;
+use std::path::PathBuf;
 
 pub mod audit;
 pub mod command;
@@ -15,8 +16,10 @@ pub mod suite;
 pub mod wait;
 pub mod workload;
 
-/// The root of the checkout.
-pub fn repository() -> &'static Path {
-    let e2e = Path::new(env!("CARGO_MANIFEST_DIR"));
-    e2e.parent().unwrap_or(e2e)
+/// The root of the checkout that runs the tests, which need not be the one that compiled them.
+pub fn repository() -> PathBuf {
+    let e2e = env::var_os("CARGO_MANIFEST_DIR");
+    let mut root = PathBuf::from(e2e.unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into()));
+    root.pop();
+    root
 }

@@ -1,0 +1,37 @@
+# docs/development.md describes these targets.
+
+# Builds and the lab's programs live outside the checkout, so that every clone shares them.
+export SPOOLSHIP_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spoolship
+export CARGO_TARGET_DIR ?= $(SPOOLSHIP_CACHE)/target
+
+.PHONY: help demo test test-cluster image generate claim-build-folder
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s%s\n", $$1, $$2}' Makefile
+
+# --workspace gives the dependencies the features that they have in the tests, and so one build.
+demo: ## Watch the agent outlast a broker outage and a kill; no root, no cluster
+	cargo build --locked --workspace --bin spoolship --example demo
+	@"$(CARGO_TARGET_DIR)/debug/examples/demo" "$(CARGO_TARGET_DIR)/debug/spoolship"
+
+test: ## Run every lint and test; the image and the cluster suite need root
+	@scripts/test.sh
+
+test-cluster: image ## Run only the cluster suite, or with ONLY=WORD the tests so named; needs root
+	e2e/lab/install.sh lab
+	cargo test --locked --workspace --test cluster -- $(ONLY)
+
+image: ## Build target/image.tar, tagged localhost/spoolship:dev
+	@scripts/image.sh
+
+generate: ## Regenerate the CRD from the Rust types
+	cargo run -p spoolship-crds --example crdgen
+
+# Cargo tells sources apart by time, not by checkout, and would run another clone's newer build.
+demo test test-cluster image generate: claim-build-folder
+claim-build-folder:
+	@mkdir -p "$(CARGO_TARGET_DIR)"
+	@if [ "$$(cat "$(CARGO_TARGET_DIR)/checkout" 2>/dev/null)" != "$(CURDIR)" ]; then \
+	  find . -name target -prune -o -name '*.rs' -exec touch {} + && \
+	  echo "$(CURDIR)" >"$(CARGO_TARGET_DIR)/checkout"; \
+	fi
