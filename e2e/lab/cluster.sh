@@ -121,7 +121,7 @@ hold() {
   trap 'exit 1' INT TERM HUP PIPE
   down
   up "$1" </dev/null >&2
-  echo "ready $LAB"
+  echo "ready $LAB" 2>/dev/null # The reader may be gone already.
   while read -r _; do :; done
 }
 

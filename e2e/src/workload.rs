@@ -19,8 +19,9 @@ pub const NAMESPACE: &str = "shop";
 pub const IMAGE: &str = "localhost/busybox:lab";
 
 /// Copies standard input to the container's own log, each line to the stream that it names.
+/// The runtime ends an exec whose own output closes, so descriptors 3 and 4 keep that open.
 const RELAY: &str = r#"awk '$2 == "stderr" {print > "/dev/stderr"; next} {print}' \
-    >/proc/1/fd/1 2>/proc/1/fd/2"#;
+    3>&1 4>&2 >/proc/1/fd/1 2>/proc/1/fd/2"#;
 
 /// One container, and what it has been told to log.
 pub struct Writer {
@@ -101,15 +102,15 @@ impl Writer {
             .stdin(Stdio::piped())
             .spawn()?;
         let mut input = relay.stdin.take().context("no pipe to kubectl")?;
-        while more(self.written) {
+        let mut sent = Ok(());
+        while sent.is_ok() && more(self.written) {
             self.written += 1;
             let line = numbered_line(self.written) + "\n";
-            if input.write_all(line.as_bytes()).is_err() {
-                break;
-            }
+            sent = input.write_all(line.as_bytes());
         }
         drop(input);
-        ensure!(relay.wait()?.success(), "cannot write in {pod}/{name}");
+        let relayed = relay.wait()?.success() && sent.is_ok();
+        ensure!(relayed, "cannot write in {pod}/{name}");
         Ok(())
     }
 
