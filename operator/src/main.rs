@@ -1,1 +1,41 @@
-fn main() {}
+//! Turns each ShipperPipeline into a DaemonSet of agents.
+//!
+//! A reconcile is fetch, validate, build, apply, report. `build`, `drift` and `status` are pure;
+//! `reconcile`, `apply` and `report` talk to the API server.
+
+mod apply;
+mod backoff;
+mod build;
+mod controller;
+mod drift;
+mod error;
+mod http;
+mod metrics;
+mod reconcile;
+mod report;
+mod settings;
+mod status;
+
+use std::io::stderr;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let settings = settings::Settings::parse();
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.from_env_lossy())
+        .with_writer(stderr)
+        .init();
+    match controller::run(settings).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}

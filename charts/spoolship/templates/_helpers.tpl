@@ -1,0 +1,23 @@
+{{/*
+Objects have fixed names. Pipelines are cluster-scoped, so two releases would run two agents on
+each spool; with fixed names Helm refuses the second.
+*/}}
+
+{{- define "spoolship.labels" -}}
+app.kubernetes.io/name: spoolship
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{- define "spoolship.operatorSelector" -}}
+app.kubernetes.io/name: spoolship
+app.kubernetes.io/component: operator
+{{- end }}
+
+{{/* A tag of digits arrives as a number, from a values file even as a float. */}}
+{{- define "spoolship.image" -}}
+{{- $tag := .Values.image.tag -}}
+{{ .Values.image.repository }}:{{ kindIs "string" $tag | ternary $tag (int64 $tag) }}
+{{- end }}

@@ -1,0 +1,35 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: spoolship-agent
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "spoolship.labels" . | nindent 4 }}
+  {{- with .Values.agent.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: spoolship-agent
+  labels:
+    {{- include "spoolship.labels" . | nindent 4 }}
+rules:
+  # For pod labels. An agent asks only for its own node's pods, which RBAC cannot express.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: spoolship-agent
+  labels:
+    {{- include "spoolship.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spoolship-agent}
+subjects:
+  - kind: ServiceAccount
+    name: spoolship-agent
+    namespace: {{ .Release.Namespace | quote }}

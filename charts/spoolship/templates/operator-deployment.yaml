@@ -1,0 +1,97 @@
+{{- $operator := .Values.operator }}
+{{- $selector := include "spoolship.operatorSelector" . | fromYaml }}
+{{- $labels := include "spoolship.labels" . | fromYaml }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: spoolship-operator
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge dict $selector $labels | toYaml | nindent 4 }}
+spec:
+  # There is no leader election, so two operators must not overlap.
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      {{- toYaml $selector | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge dict $selector ($operator.podLabels | default dict) $labels | toYaml | nindent 8 }}
+      {{- with $operator.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: spoolship-operator
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      nodeSelector:
+        {{- merge (dict "kubernetes.io/os" "linux") ($operator.nodeSelector | default dict) | toYaml | nindent 8 }}
+      {{- with $operator.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $operator.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $operator.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: operator
+          image: {{ include "spoolship.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [spoolship-operator]
+          args:
+            - --namespace={{ .Release.Namespace }}
+            - "--listen=[::]:9599"
+            - {{ print "--agent-image=" (include "spoolship.image" .) | quote }}
+            - --agent-image-pull-policy={{ .Values.image.pullPolicy }}
+            {{- range .Values.image.pullSecrets }}
+            - {{ print "--agent-image-pull-secret=" .name | quote }}
+            {{- end }}
+            - --agent-service-account=spoolship-agent
+            {{- with .Values.agent.priorityClass.name }}
+            - --agent-priority-class={{ . }}
+            {{- end }}
+          env:
+            - name: RUST_LOG
+              value: {{ quote $operator.logLevel }}
+          ports:
+            - name: metrics
+              containerPort: 9599
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 5
+          {{- with $operator.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]

@@ -1,0 +1,99 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: spoolship-operator
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "spoolship.labels" . | nindent 4 }}
+  {{- with .Values.operator.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: spoolship-operator
+  labels:
+    {{- include "spoolship.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [spoolship.dev]
+    resources: [shipperpipelines]
+    verbs: [get, list, watch]
+  - apiGroups: [spoolship.dev]
+    resources: [shipperpipelines/status]
+    verbs: [patch]
+  # Some clusters ask for this before an owner reference may block its owner's deletion.
+  - apiGroups: [spoolship.dev]
+    resources: [shipperpipelines/finalizers]
+    verbs: [update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: spoolship-operator
+  labels:
+    {{- include "spoolship.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spoolship-operator}
+subjects:
+  - kind: ServiceAccount
+    name: spoolship-operator
+    namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: spoolship-operator
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "spoolship.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, patch, delete]
+  # To see whether a pod still needs an old ConfigMap.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: spoolship-operator
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "spoolship.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: spoolship-operator}
+subjects:
+  - kind: ServiceAccount
+    name: spoolship-operator
+    namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: spoolship-operator-events
+  namespace: default
+  labels:
+    {{- include "spoolship.labels" . | nindent 4 }}
+rules:
+  # Kubernetes keeps the Events of cluster-scoped objects in this namespace.
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: spoolship-operator-events
+  namespace: default
+  labels:
+    {{- include "spoolship.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: spoolship-operator-events}
+subjects:
+  - kind: ServiceAccount
+    name: spoolship-operator
+    namespace: {{ .Release.Namespace | quote }}

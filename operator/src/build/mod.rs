@@ -1,0 +1,169 @@
+//! The objects that a valid pipeline stands for.
+
+mod pod;
+#[cfg(test)]
+pub mod tests;
+mod volumes;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::apps::v1::{
+    DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, RollingUpdateDaemonSet,
+};
+use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::{Resource, ResourceExt};
+use spoolship_crds::{AgentSpec, PIPELINE_LABEL, ShipperPipeline, ShipperPipelineSpec};
+
+use crate::drift::FIELD_MANAGER;
+use crate::settings::Settings;
+
+/// On a ConfigMap and on the pods that mount it: the hash of its content.
+pub const CONFIG_LABEL: &str = "spoolship.dev/config";
+const CONFIG_FILE: &str = "pipeline.yaml";
+const RESTARTED_AT_ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
+const DEFAULT_MAX_UNAVAILABLE: &str = "10%";
+
+pub struct Desired {
+    pub config_map: ConfigMap,
+    pub daemon_set: DaemonSet,
+}
+
+pub fn daemon_set_name(pipeline: &str) -> String {
+    format!("spoolship-{pipeline}")
+}
+
+pub fn config_map_name(pipeline: &str, config_hash: &str) -> String {
+    format!("spoolship-{pipeline}-{config_hash}")
+}
+
+pub fn hash(text: &str) -> String {
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
+}
+
+/// Tells the pipeline's DaemonSet from a namesake. A selector cannot drift: it is immutable.
+pub fn selects_agents_of(daemon_set: &DaemonSet, pipeline: &str) -> bool {
+    daemon_set
+        .spec
+        .as_ref()
+        .is_some_and(|spec| spec.selector == selector(pipeline))
+}
+
+/// The pipeline without all that an agent does not read, such as its environment.
+pub fn agent_manifest(pipeline: &ShipperPipeline) -> String {
+    let agent = AgentSpec {
+        termination_grace_period_seconds: pipeline.spec.agent.termination_grace_period_seconds,
+        ..AgentSpec::default()
+    };
+    let spec = ShipperPipelineSpec {
+        agent,
+        ..pipeline.spec.clone()
+    };
+    ShipperPipeline::new(&pipeline.name_any(), spec).to_manifest()
+}
+
+pub fn build(pipeline: &ShipperPipeline, settings: &Settings, live: Option<&DaemonSet>) -> Desired {
+    let name = pipeline.name_any();
+    let manifest = agent_manifest(pipeline);
+    let config_hash = hash(&manifest);
+    // Named by content and immutable, so a pod that restarts mid-rollout reads what it began with.
+    let mut config_map = ConfigMap {
+        metadata: metadata(pipeline, settings, config_map_name(&name, &config_hash)),
+        immutable: Some(true),
+        data: Some([(CONFIG_FILE.into(), manifest)].into()),
+        binary_data: None,
+    };
+    config_map
+        .labels_mut()
+        .insert(CONFIG_LABEL.into(), config_hash.clone());
+    let daemon_set = DaemonSet {
+        metadata: metadata(pipeline, settings, daemon_set_name(&name)),
+        spec: Some(DaemonSetSpec {
+            selector: selector(&name),
+            update_strategy: Some(update_strategy(&pipeline.spec.agent)),
+            template: PodTemplateSpec {
+                metadata: Some(pod_metadata(pipeline, config_hash, live)),
+                spec: Some(pod::spec(pipeline, settings, config_map.name_any())),
+            },
+            ..DaemonSetSpec::default()
+        }),
+        status: None,
+    };
+    Desired {
+        config_map,
+        daemon_set,
+    }
+}
+
+fn selector(pipeline: &str) -> LabelSelector {
+    LabelSelector {
+        match_labels: Some([(PIPELINE_LABEL.into(), pipeline.into())].into()),
+        match_expressions: None,
+    }
+}
+
+fn labels(pipeline: &ShipperPipeline) -> BTreeMap<String, String> {
+    let labels = [
+        ("app.kubernetes.io/name", "spoolship"),
+        ("app.kubernetes.io/component", "agent"),
+        ("app.kubernetes.io/managed-by", FIELD_MANAGER),
+        (PIPELINE_LABEL, &pipeline.name_any()),
+    ];
+    labels.map(|(key, value)| (key.into(), value.into())).into()
+}
+
+fn metadata(pipeline: &ShipperPipeline, settings: &Settings, name: String) -> ObjectMeta {
+    let owner = pipeline.controller_owner_ref(&());
+    ObjectMeta {
+        name: Some(name),
+        namespace: Some(settings.namespace.clone()),
+        labels: Some(labels(pipeline)),
+        owner_references: owner.map(|owner| {
+            vec![OwnerReference {
+                block_owner_deletion: Some(true),
+                ..owner
+            }]
+        }),
+        ..ObjectMeta::default()
+    }
+}
+
+fn pod_metadata(
+    pipeline: &ShipperPipeline,
+    config_hash: String,
+    live: Option<&DaemonSet>,
+) -> ObjectMeta {
+    let mut labels = labels(pipeline);
+    labels.extend(pipeline.spec.agent.pod_labels.clone());
+    labels.insert(CONFIG_LABEL.into(), config_hash);
+    let mut annotations = pipeline.spec.agent.pod_annotations.clone();
+    // `kubectl rollout restart` is a request, not drift. Undoing it would stop it halfway.
+    if let Some(time) = live.and_then(restarted_at) {
+        annotations
+            .entry(RESTARTED_AT_ANNOTATION.into())
+            .or_insert_with(|| time.clone());
+    }
+    ObjectMeta {
+        labels: Some(labels),
+        annotations: Some(annotations).filter(|annotations| !annotations.is_empty()),
+        ..ObjectMeta::default()
+    }
+}
+
+fn restarted_at(daemon_set: &DaemonSet) -> Option<&String> {
+    let metadata = daemon_set.spec.as_ref()?.template.metadata.as_ref()?;
+    metadata.annotations.as_ref()?.get(RESTARTED_AT_ANNOTATION)
+}
+
+fn update_strategy(agent: &AgentSpec) -> DaemonSetUpdateStrategy {
+    let default = || IntOrString::String(DEFAULT_MAX_UNAVAILABLE.into());
+    DaemonSetUpdateStrategy {
+        type_: Some("RollingUpdate".into()),
+        rolling_update: Some(RollingUpdateDaemonSet {
+            max_unavailable: Some(agent.max_unavailable.clone().unwrap_or_else(default)),
+            // Two agents never share a spool.
+            max_surge: Some(IntOrString::Int(0)),
+        }),
+    }
+}

@@ -1,0 +1,166 @@
+use clap::Parser;
+use serde_json::{Value, json};
+use spoolship_crds::parse_manifest;
+
+use super::*;
+
+/// A minimal pipeline, with the given fields of its spec replaced.
+fn pipeline(fields: Value) -> ShipperPipeline {
+    let mut spec = json!({
+        "inputs": [{"name": "pods", "containers": {}}],
+        "outputs": [{"name": "out", "kafka": {"brokers": ["k:1"], "topic": "on"}}],
+    });
+    spec.as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
+    let metadata = json!({"name": "logs", "uid": "1234"});
+    let object = json!({"apiVersion": "spoolship.dev/v1", "kind": "ShipperPipeline", "metadata": metadata, "spec": spec});
+    ShipperPipeline::from_json(object).unwrap()
+}
+
+fn settings() -> Settings {
+    let args = "operator --namespace=ns --agent-image=img --agent-priority-class=high --agent-image-pull-secret=chart";
+    Settings::parse_from(args.split(' '))
+}
+
+pub fn built(fields: Value) -> Desired {
+    build(&pipeline(fields), &settings(), None)
+}
+
+fn pod(fields: Value) -> Value {
+    json!(built(fields).daemon_set)["spec"]["template"]["spec"].take()
+}
+
+#[test]
+fn by_default_a_hardened_agent_runs_on_every_linux_node() {
+    let pod = pod(json!({}));
+    assert_eq!(pod["nodeSelector"], json!({"kubernetes.io/os": "linux"}));
+    assert_eq!(pod["tolerations"], json!([{"operator": "Exists"}]));
+    assert_eq!(pod["priorityClassName"], "high");
+    assert_eq!(
+        pod["securityContext"]["seccompProfile"]["type"],
+        "RuntimeDefault"
+    );
+    let container = &pod["containers"][0];
+    assert_eq!(
+        container["resources"],
+        json!({"requests": {"cpu": "50m", "memory": "64Mi"}})
+    );
+    let hardened = json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
+    assert_eq!(container["securityContext"], hardened);
+    let strategy = json!(built(json!({})).daemon_set)["spec"]["updateStrategy"].take();
+    assert_eq!(
+        strategy["rollingUpdate"],
+        json!({"maxSurge": 0, "maxUnavailable": "10%"})
+    );
+}
+
+#[test]
+fn empty_values_switch_defaults_off() {
+    let pod = pod(json!({"agent": {"tolerations": [], "priorityClassName": ""}}));
+    assert_eq!(pod.get("tolerations"), None);
+    assert_eq!(pod.get("priorityClassName"), None);
+}
+
+#[test]
+fn a_default_request_never_exceeds_its_limit() {
+    let pod = pod(json!({"agent": {"resources": {"limits": {"cpu": 2, "memory": "32Mi"}}}}));
+    assert_eq!(
+        pod["containers"][0]["resources"]["requests"],
+        json!({"cpu": "50m", "memory": "32Mi"})
+    );
+}
+
+#[test]
+fn pull_secrets_add_to_the_charts() {
+    for own in [
+        json!([{"name": "own"}]),
+        json!([{"name": "own"}, {"name": "chart"}]),
+    ] {
+        let pod = pod(json!({"agent": {"imagePullSecrets": own}}));
+        assert_eq!(
+            pod["imagePullSecrets"],
+            json!([{"name": "own"}, {"name": "chart"}])
+        );
+    }
+}
+
+#[test]
+fn only_the_outermost_folders_are_mounted_and_only_the_spool_is_writable() {
+    let paths = [
+        "/data/a/b/*.log",
+        "/data/a/**/x",
+        "/data/ab/x.log",
+        "/var/log/pods/x/*",
+        "/var/log/pods/*.log",
+    ];
+    let pod = pod(json!({
+        "inputs": [{"name": "a", "containers": {"root": "/var/log/pods/"}}, {"name": "b", "files": {"paths": paths}}],
+        "spool": {"hostPath": "/mnt/spools/"},
+    }));
+    let container = &pod["containers"][0];
+    let pairs = pod["volumes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .zip(container["volumeMounts"].as_array().unwrap());
+    let mounts: Value = pairs
+        .map(|(volume, mount)| {
+            json!([
+                volume["hostPath"]["path"],
+                mount["mountPath"],
+                mount["readOnly"]
+            ])
+        })
+        .collect();
+    let expected = json!([
+        [null, "/etc/spoolship", true],
+        ["/mnt/spools/logs", "/var/lib/spoolship", null],
+        ["/data/a", "/data/a", true],
+        ["/data/ab", "/data/ab", true],
+        ["/var/log/pods/", "/var/log/pods/", true],
+    ]);
+    assert_eq!(mounts, expected);
+    assert_eq!(
+        container["securityContext"]["capabilities"]["add"],
+        json!(["DAC_READ_SEARCH"])
+    );
+}
+
+#[test]
+fn the_agent_reads_back_its_part_of_the_spec() {
+    let agent = json!({"terminationGracePeriodSeconds": 7, "env": [{"name": "A", "value": "b"}]});
+    let config_map = built(json!({"agent": agent})).config_map;
+    let read = parse_manifest(&config_map.data.unwrap()[CONFIG_FILE]).unwrap();
+    assert_eq!(read.name_any(), "logs");
+    assert_eq!(
+        read.spec,
+        pipeline(json!({"agent": {"terminationGracePeriodSeconds": 7}})).spec
+    );
+}
+
+#[test]
+fn the_configuration_is_named_by_its_content() {
+    let name = |fields| built(fields).config_map.name_any();
+    let bigger = json!({"spool": {"maxSize": "2Gi"}});
+    assert_eq!(
+        name(json!({})),
+        name(json!({"agent": {"maxUnavailable": 3}}))
+    );
+    assert_ne!(name(json!({})), name(bigger.clone()));
+    assert_eq!(
+        pod(bigger.clone())["volumes"][0]["configMap"]["name"],
+        name(bigger)
+    );
+}
+
+#[test]
+fn a_rollout_restart_is_kept_and_other_annotations_are_not() {
+    let annotations = json!({RESTARTED_AT_ANNOTATION: "noon", "other": "x"});
+    let live = built(json!({"agent": {"podAnnotations": annotations}})).daemon_set;
+    let desired = json!(build(&pipeline(json!({})), &settings(), Some(&live)).daemon_set);
+    assert_eq!(
+        desired["spec"]["template"]["metadata"]["annotations"],
+        json!({RESTARTED_AT_ANNOTATION: "noon"})
+    );
+}

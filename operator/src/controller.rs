@@ -1,0 +1,118 @@
+//! Watches pipelines and what belongs to them, and schedules reconciles.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
+use kube::runtime::controller::{self, Action, Controller};
+use kube::runtime::reflector::ObjectRef;
+use kube::runtime::watcher;
+use kube::{Api, Client, ResourceExt};
+use spoolship_crds::{PIPELINE_LABEL, ShipperPipeline};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{debug, info, warn};
+
+use crate::error::{Error, StartError};
+use crate::http;
+use crate::reconcile::{Context, reconcile};
+use crate::settings::Settings;
+
+/// Gathers the burst of changes that a rollout causes.
+const DEBOUNCE: Duration = Duration::from_millis(100);
+const CONCURRENT_RECONCILES: u16 = 8;
+const RECONCILE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Runs until SIGTERM or SIGINT. Every step of a reconcile can be repeated, so none is awaited.
+pub async fn run(settings: Settings) -> Result<(), StartError> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(StartError::Signals)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(StartError::Signals)?;
+    let listener = http::bind(settings.listen).await?;
+    let client = Client::try_default().await?;
+    let context = Arc::new(Context::new(&client, settings)?);
+    let controller = watch(&client, &context);
+    info!(
+        namespace = context.settings.namespace,
+        "watching ShipperPipelines"
+    );
+
+    let server = http::serve(listener, Arc::clone(&context), controller.store());
+    let reconciles = controller
+        .run(reconcile_in_time, retry_later, Arc::clone(&context))
+        .for_each(|outcome| {
+            if let Err(error) = outcome {
+                note_failure(&context, error);
+            }
+            futures::future::ready(())
+        });
+    tokio::select! {
+        () = reconciles.boxed_local() => {}
+        result = server => result.map_err(|error| StartError::Listen(context.settings.listen, error))?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    info!("stopping");
+    Ok(())
+}
+
+/// Pipelines are watched untyped, so that one which does not deserialise cannot stall the watch.
+fn watch(client: &Client, context: &Context) -> Controller<DynamicObject> {
+    let namespace = &context.settings.namespace;
+    let labelled = watcher::Config::default().labels(PIPELINE_LABEL);
+    let daemon_sets = Api::<PartialObjectMeta<DaemonSet>>::namespaced(client.clone(), namespace);
+    let config_maps = Api::<PartialObjectMeta<ConfigMap>>::namespaced(client.clone(), namespace);
+    let config = controller::Config::default()
+        .debounce(DEBOUNCE)
+        .concurrency(CONCURRENT_RECONCILES);
+    Controller::new_with(
+        context.pipelines.clone(),
+        watcher::Config::default(),
+        pipeline_resource(),
+    )
+    .watches(daemon_sets, labelled.clone(), pipeline_of)
+    .watches(config_maps, labelled, pipeline_of)
+    .with_config(config)
+}
+
+pub fn pipeline_resource() -> ApiResource {
+    ApiResource::erase::<ShipperPipeline>(&())
+}
+
+/// Goes by label, so that a removed owner reference is noticed too.
+fn pipeline_of(object: impl ResourceExt) -> Option<ObjectRef<DynamicObject>> {
+    let name = object.labels().get(PIPELINE_LABEL)?;
+    Some(ObjectRef::new_with(name, pipeline_resource()))
+}
+
+async fn reconcile_in_time(
+    object: Arc<DynamicObject>,
+    context: Arc<Context>,
+) -> Result<Action, Error> {
+    let name = object.name_any();
+    let _timer = context.metrics.reconcile_seconds.start_timer();
+    let attempt = tokio::time::timeout(RECONCILE_TIMEOUT, reconcile(&name, &context));
+    let action = attempt.await.map_err(|_| Error::Timeout)??;
+    context.backoff.reset(&name);
+    Ok(action)
+}
+
+fn retry_later(object: Arc<DynamicObject>, error: &Error, context: Arc<Context>) -> Action {
+    let pipeline = object.name_any();
+    let delay = context.backoff.next_delay(&pipeline);
+    context.metrics.reconcile_errors.inc();
+    warn!(pipeline, "{error}; retrying in {delay:.1?}");
+    Action::requeue(delay)
+}
+
+fn note_failure(context: &Context, error: controller::Error<Error, watcher::Error>) {
+    match error {
+        controller::Error::QueueError(error) => {
+            context.metrics.watch_errors.inc();
+            warn!("a watch failed and will be retried: {error}");
+        }
+        controller::Error::ObjectNotFound(deleted) => context.backoff.reset(&deleted.name),
+        other => debug!("{other}"),
+    }
+}

@@ -1,0 +1,140 @@
+//! One pass over one pipeline.
+
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::events::v1::Event;
+use kube::api::DynamicObject;
+use kube::runtime::controller::Action;
+use kube::{Api, Client};
+use serde_json::json;
+use spoolship_crds::{MAX_MANIFEST_BYTES, ManifestError, ShipperPipeline};
+
+use crate::backoff::Backoff;
+use crate::controller::pipeline_resource;
+use crate::error::{Error, StartError};
+use crate::metrics::Metrics;
+use crate::settings::Settings;
+use crate::status::Outcome;
+use crate::{apply, build, report};
+
+/// A safety net under the watches.
+const RESYNC_PERIOD: Duration = Duration::from_secs(300);
+/// Pods are not watched, so the end of the last one with an old configuration is polled for.
+const PRUNE_PERIOD: Duration = Duration::from_secs(10);
+
+pub struct Context {
+    pub settings: Settings,
+    pub pipelines: Api<DynamicObject>,
+    pub daemon_sets: Api<DaemonSet>,
+    pub config_maps: Api<ConfigMap>,
+    pub pods: Api<Pod>,
+    pub events: Api<Event>,
+    pub metrics: Metrics,
+    pub backoff: Backoff,
+}
+
+impl Context {
+    pub fn new(client: &Client, settings: Settings) -> Result<Self, StartError> {
+        Ok(Self {
+            pipelines: Api::all_with(client.clone(), &pipeline_resource()),
+            daemon_sets: Api::namespaced(client.clone(), &settings.namespace),
+            config_maps: Api::namespaced(client.clone(), &settings.namespace),
+            pods: Api::namespaced(client.clone(), &settings.namespace),
+            // Where Kubernetes keeps the Events of cluster-scoped objects.
+            events: Api::namespaced(client.clone(), "default"),
+            metrics: Metrics::new()?,
+            backoff: Backoff::default(),
+            settings,
+        })
+    }
+}
+
+/// Reads from the API server, not from a cache: a cache lags behind the operator's own writes,
+/// and would have it repeat them.
+pub async fn reconcile(name: &str, context: &Context) -> Result<Action, Error> {
+    let object = context
+        .pipelines
+        .get_opt(name)
+        .await
+        .map_err(Error::api("read the pipeline"))?;
+    // The garbage collector removes what a deleted pipeline owns. Do not put it back.
+    let Some(object) = object.filter(|object| object.metadata.deletion_timestamp.is_none()) else {
+        return Ok(Action::await_change());
+    };
+    let live = context
+        .daemon_sets
+        .get_opt(&build::daemon_set_name(name))
+        .await;
+    let live = live.map_err(Error::api("read the DaemonSet"))?;
+    let own = live
+        .as_ref()
+        .filter(|live| build::selects_agents_of(live, name));
+
+    let pipeline = match validate(&object) {
+        Ok(pipeline) => pipeline,
+        Err(error) => {
+            report::status(context, &object, Outcome::Invalid(error.to_string()), own).await?;
+            return Ok(Action::requeue(RESYNC_PERIOD));
+        }
+    };
+    let desired = build::build(&pipeline, &context.settings, own);
+    let applied = match apply::converge(context, &object, &desired, live.as_ref()).await {
+        Ok(applied) => applied,
+        Err(error) if error.is_conflict() => return Err(error),
+        Err(error) => {
+            report::status(context, &object, Outcome::Failed(error.to_string()), own).await?;
+            return Err(error);
+        }
+    };
+    report::status(context, &object, Outcome::Applied, Some(&applied)).await?;
+    let tidy = apply::prune(context, name, &desired, &applied).await?;
+    Ok(Action::requeue(if tidy {
+        RESYNC_PERIOD
+    } else {
+        PRUNE_PERIOD
+    }))
+}
+
+fn validate(object: &DynamicObject) -> Result<ShipperPipeline, ManifestError> {
+    // Other metadata is the API server's business, and a newer one may have fields unknown here.
+    let pipeline = ShipperPipeline::from_json(json!({
+        "apiVersion": pipeline_resource().api_version,
+        "kind": pipeline_resource().kind,
+        "metadata": {"name": object.metadata.name, "uid": object.metadata.uid},
+        "spec": object.data["spec"],
+    }))?;
+    pipeline.validate_in_cluster()?;
+    if build::agent_manifest(&pipeline).len() > MAX_MANIFEST_BYTES {
+        return Err(ManifestError::TooLarge);
+    }
+    Ok(pipeline)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn refusal(inputs: Value) -> String {
+        let spec = json!({"inputs": inputs, "outputs": [{"name": "out", "stdout": {}}]});
+        let object = DynamicObject::new("logs", &pipeline_resource()).data(json!({"spec": spec}));
+        validate(&object).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn an_object_from_another_schema_is_refused_by_field() {
+        assert!(refusal(json!("all")).starts_with("spec.inputs: must be a list"));
+        let newer = json!([{"name": "a", "containers": {"since": "2026"}}]);
+        assert!(refusal(newer).starts_with("spec.inputs[0].containers.since: unknown field"));
+    }
+
+    #[test]
+    fn a_spec_that_the_agent_would_find_too_large_is_refused() {
+        let paths = vec![format!("/var/log/{}", "a".repeat(1000)); 32];
+        let inputs = (0..9).map(|n| json!({"name": format!("in{n}"), "files": {"paths": paths}}));
+        assert!(refusal(inputs.collect()).contains("256 KiB"));
+    }
+}

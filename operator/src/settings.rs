@@ -1,0 +1,28 @@
+use std::net::SocketAddr;
+
+/// Runs a DaemonSet of Spoolship agents for each ShipperPipeline.
+#[derive(Clone, Debug, clap::Parser)]
+#[command(name = "spoolship-operator", version)]
+pub struct Settings {
+    /// The namespace in which agents run
+    #[arg(long)]
+    pub namespace: String,
+    /// The agents' image, unless a pipeline names another
+    #[arg(long, value_name = "IMAGE")]
+    pub agent_image: String,
+    /// When that image is pulled
+    #[arg(long, value_name = "POLICY", default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
+    pub agent_image_pull_policy: String,
+    /// A Secret to pull the agents' image with; may be repeated
+    #[arg(long = "agent-image-pull-secret", value_name = "NAME")]
+    pub agent_image_pull_secrets: Vec<String>,
+    /// The agents' service account
+    #[arg(long, value_name = "NAME", default_value = "spoolship-agent")]
+    pub agent_service_account: String,
+    /// The agents' priority class, unless a pipeline names another
+    #[arg(long, value_name = "NAME")]
+    pub agent_priority_class: Option<String>,
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9599")]
+    pub listen: SocketAddr,
+}
