@@ -1,0 +1,173 @@
+//! The real file system.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{Access, Advice, IFlags};
+
+use crate::{Disk, DiskFile, Error, FileInfo, Result, Space};
+
+const LOCK_NAME: &str = "lock";
+/// Long enough for a killed holder to finish dying.
+const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+
+/// A spool folder on a Linux file system. Its files are private to the user.
+pub struct LocalDisk {
+    path: PathBuf,
+    _lock: Option<File>,
+}
+
+impl LocalDisk {
+    /// Creates the folder if it is missing, and holds it against other writers until dropped.
+    pub fn lock(path: &Path) -> Result<Self> {
+        let failed = |action| {
+            move |source| Error::Io {
+                action,
+                path: path.to_owned(),
+                source,
+            }
+        };
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path)
+            .map_err(failed("create the spool folder"))?;
+        let lock = rustix::fs::access(path, Access::WRITE_OK)
+            .map_err(io::Error::from)
+            .and_then(|()| open_private(&path.join(LOCK_NAME)))
+            .map_err(failed("write to the spool folder"))?;
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::Error(source)) => return Err(failed("lock")(source)),
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
+                Err(TryLockError::WouldBlock) => {
+                    return Err(Error::Locked { path: path.into() });
+                }
+            }
+        }
+        Ok(Self {
+            path: path.to_owned(),
+            _lock: Some(lock),
+        })
+    }
+
+    /// Opens an existing folder without the lock, only to look at it.
+    pub fn existing(path: &Path) -> Result<Self> {
+        match fs::read_dir(path) {
+            Ok(_) => Ok(Self {
+                path: path.to_owned(),
+                _lock: None,
+            }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(Error::NoSpool { path: path.into() })
+            }
+            Err(source) => Err(Error::Io {
+                action: "list",
+                path: path.into(),
+                source,
+            }),
+        }
+    }
+}
+
+fn open_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(path)
+}
+
+impl Disk for LocalDisk {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn list(&self) -> io::Result<Vec<FileInfo>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            let metadata = match fs::metadata(entry.path()) {
+                // A running agent may remove a segment while a tool is listing.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                result => result?,
+            };
+            if let (true, Ok(name)) = (metadata.is_file(), entry.file_name().into_string()) {
+                let len = metadata.len();
+                files.push(FileInfo { name, len });
+            }
+        }
+        Ok(files)
+    }
+
+    fn read_at(&self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        File::open(self.path.join(name))?.read_at(buffer, offset)
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(open_private(&self.path.join(name))?))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))
+    }
+
+    fn sync_folder(&self) -> io::Result<()> {
+        File::open(&self.path)?.sync_all()
+    }
+
+    fn sync_parents(&self) -> io::Result<()> {
+        // A folder that we cannot write to holds no entry of our making.
+        fs::canonicalize(&self.path)?
+            .ancestors()
+            .skip(1)
+            .take_while(|parent| {
+                rustix::fs::access(*parent, Access::READ_OK | Access::WRITE_OK).is_ok()
+            })
+            .try_for_each(|parent| File::open(parent)?.sync_all())
+    }
+
+    fn evict(&self, name: &str) {
+        if let Ok(file) = File::open(self.path.join(name)) {
+            // Only advice: some file systems have no cache to drop.
+            let _ = rustix::fs::fadvise(&file, 0, None, Advice::DontNeed);
+        }
+    }
+
+    fn space(&self) -> io::Result<Space> {
+        let stats = rustix::fs::statvfs(&self.path)?;
+        Ok(Space {
+            available_bytes: stats.f_bavail.saturating_mul(stats.f_frsize),
+            total_bytes: stats.f_blocks.saturating_mul(stats.f_frsize),
+        })
+    }
+}
+
+impl DiskFile for File {
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<usize> {
+        FileExt::write_at(self, bytes, offset)
+    }
+
+    fn set_len(&mut self, len: u64) -> io::Result<()> {
+        File::set_len(self, len)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.sync_data()
+    }
+
+    fn prefer_in_place(&mut self) {
+        // Only btrfs knows the flag; the others refuse it and overwrite in place anyway.
+        if let Ok(flags) = rustix::fs::ioctl_getflags(&*self) {
+            let _ = rustix::fs::ioctl_setflags(&*self, flags | IFlags::NOCOW);
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! A record kept in two files, overwritten in turn and in place.
+//!
+//! One copy is always whole, and since the files are sized ahead, a save needs no free space.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::disk::{File, Folder, allocated};
+use crate::format::FORMAT_VERSION;
+use crate::format::wire::Take;
+use crate::{FileInfo, Notice, Result};
+
+const MAGIC: [u8; 8] = *b"SPOOLREC";
+const HEADER_LEN: u64 = 56;
+const MIN_FILE_BYTES: u64 = 16 << 10;
+
+pub(crate) const STATE: [&str; 2] = ["state.a", "state.b"];
+pub(crate) const CHECKPOINT: [&str; 2] = ["checkpoint.a", "checkpoint.b"];
+
+pub(crate) struct Record {
+    pub spool_id: u128,
+    generation: u64,
+    pub body: Vec<u8>,
+}
+
+impl Record {
+    fn encode(spool_id: u128, generation: u64, body: &[u8]) -> Vec<u8> {
+        let mut out = MAGIC.to_vec();
+        out.extend([0; 8]);
+        out.extend(FORMAT_VERSION.to_le_bytes());
+        out.extend([0; 6]);
+        out.extend(spool_id.to_le_bytes());
+        out.extend(generation.to_le_bytes());
+        out.extend((body.len() as u64).to_le_bytes());
+        out.extend(body);
+        let checksum = xxh3_64(&out[16..]);
+        out[8..16].copy_from_slice(&checksum.to_le_bytes());
+        out
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut take = Take(bytes);
+        let (magic, checksum, version) = (take.array()?, take.u64()?, take.u16()?);
+        take.slice(6)?;
+        let spool_id = u128::from_le_bytes(take.array()?);
+        let (generation, len) = (take.u64()?, take.u64()?);
+        let body = take.slice(len)?;
+        let covered = &bytes[16..bytes.len() - take.0.len()];
+        (magic == MAGIC && version == FORMAT_VERSION && checksum == xxh3_64(covered)).then(|| {
+            Self {
+                spool_id,
+                generation,
+                body: body.to_vec(),
+            }
+        })
+    }
+}
+
+/// The two files as they were found.
+pub(crate) struct FoundTwin {
+    names: [&'static str; 2],
+    lens: [u64; 2],
+    records: [Option<Record>; 2],
+    /// Whether a file holds anything but the zeros that it was sized with.
+    written: [bool; 2],
+}
+
+impl FoundTwin {
+    pub fn read(folder: &Folder, names: [&'static str; 2], files: &[FileInfo]) -> Result<Self> {
+        let lens = names.map(|name| files.iter().find(|f| f.name == name).map_or(0, |f| f.len));
+        // Either copy alone is safe to go on from, so one may be unreadable.
+        let contents = match [0, 1].map(|i| folder.read(names[i], 0, lens[i] as usize)) {
+            [Ok(a), Ok(b)] => [a, b],
+            [Ok(a), Err(_)] if Record::decode(&a).is_some() => [a, Vec::new()],
+            [Err(_), Ok(b)] if Record::decode(&b).is_some() => [Vec::new(), b],
+            [Err(error), _] | [_, Err(error)] => return Err(error),
+        };
+        Ok(Self {
+            names,
+            lens,
+            records: contents.each_ref().map(|bytes| Record::decode(bytes)),
+            written: contents.map(|bytes| bytes.iter().any(|byte| *byte != 0)),
+        })
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().flatten()
+    }
+
+    /// Decodes the newest usable copy, and forgets those that are not usable.
+    pub fn decode<T>(&mut self, spool_id: u128, decode: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
+        let decoded = self.records.iter_mut().filter_map(|slot| {
+            let record = slot.take().filter(|record| record.spool_id == spool_id)?;
+            let found = (record.generation, decode(&record.body)?);
+            *slot = Some(record);
+            Some(found)
+        });
+        let newest = decoded.max_by_key(|(generation, _)| *generation);
+        newest.map(|(_, value)| value)
+    }
+
+    pub fn copies_agree(&self) -> bool {
+        matches!(&self.records, [Some(a), Some(b)] if a.body == b.body)
+    }
+
+    /// `expected` says that other files prove this record to have been saved before.
+    pub fn damage(&self, expected: bool) -> impl Iterator<Item = Notice> {
+        let both_were_written = expected || self.records().any(|record| record.generation > 1);
+        (0..2)
+            .filter(move |i| self.records[*i].is_none() && (self.written[*i] || both_were_written))
+            .map(|i| Notice::DamagedCopy {
+                file: self.names[i].to_owned(),
+                twin_is_good: self.records[1 - i].is_some(),
+            })
+    }
+
+    pub fn into_writer(self, folder: &Folder, spool_id: u128) -> Twin {
+        Twin {
+            folder: folder.clone(),
+            spool_id,
+            copies: [0, 1].map(|i| Copy {
+                name: self.names[i],
+                len: self.lens[i],
+                holds: (self.records[i].as_ref()).map(|r| (r.generation, xxh3_64(&r.body))),
+            }),
+        }
+    }
+}
+
+struct Copy {
+    name: &'static str,
+    len: u64,
+    /// The generation, and the hash of the body, that are durable in the file.
+    holds: Option<(u64, u64)>,
+}
+
+impl Copy {
+    fn open_with_room(&mut self, folder: &Folder, record_len: u64) -> Result<File> {
+        let mut file = folder.open(self.name)?;
+        if self.len == 0 {
+            file.prefer_in_place();
+            folder.sync_folder()?;
+        }
+        if self.len < record_len {
+            // Written zeros reserve space on every file system that overwrites in place.
+            let len = file_len_for(record_len);
+            file.write(self.len, &vec![0; (len - self.len) as usize])?;
+            self.len = len;
+        }
+        Ok(file)
+    }
+}
+
+fn file_len_for(record_len: u64) -> u64 {
+    allocated(record_len + record_len / 2).max(MIN_FILE_BYTES)
+}
+
+pub(crate) struct Twin {
+    folder: Folder,
+    spool_id: u128,
+    copies: [Copy; 2],
+}
+
+impl Twin {
+    pub fn disk_bytes(&self) -> u64 {
+        self.copies.iter().map(|copy| allocated(copy.len)).sum()
+    }
+
+    /// What [`Self::make_room`] would add to the disk use.
+    pub fn growth_for(&self, body_len: u64) -> u64 {
+        let short = self.copies.iter().filter(|c| c.len < HEADER_LEN + body_len);
+        short
+            .map(|copy| file_len_for(HEADER_LEN + body_len) - allocated(copy.len))
+            .sum()
+    }
+
+    /// Sizes both files so that a body of this length can be saved on a full disk.
+    pub fn make_room(&mut self, body_len: u64) -> Result<()> {
+        for copy in &mut self.copies {
+            if copy.len < HEADER_LEN + body_len {
+                copy.open_with_room(&self.folder, HEADER_LEN + body_len)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Overwrites the older copy, unless both hold this body already.
+    pub fn save_one(&mut self, body: &[u8]) -> Result<()> {
+        let hash = xxh3_64(body);
+        let holds = self.copies.each_ref().map(|copy| copy.holds);
+        if holds.iter().all(|h| h.is_some_and(|(_, h)| h == hash)) {
+            return Ok(());
+        }
+        let generation = holds[0]
+            .max(holds[1])
+            .map_or(1, |(g, _)| g.saturating_add(1));
+        let record = Record::encode(self.spool_id, generation, body);
+        let copy = &mut self.copies[usize::from(holds[1] < holds[0])];
+        copy.holds = None;
+        let mut file = copy.open_with_room(&self.folder, record.len() as u64)?;
+        file.write(0, &record)?;
+        file.sync()?;
+        copy.holds = Some((generation, hash));
+        let fitting_len = file_len_for(record.len() as u64);
+        if copy.len > 4 * fitting_len && file.set_len(fitting_len).is_ok() {
+            copy.len = fitting_len;
+        }
+        Ok(())
+    }
+
+    pub fn save_both(&mut self, body: &[u8]) -> Result<()> {
+        self.save_one(body)?;
+        self.save_one(body)
+    }
+}
