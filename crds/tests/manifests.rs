@@ -144,6 +144,21 @@ fn every_example_is_valid_where_it_is_meant_to_run() {
 }
 
 #[test]
+fn the_manifests_in_the_docs_are_valid() {
+    for (path, opening, closing) in [
+        ("docs/pipeline.md", "```yaml\n", "```"),
+        ("charts/spoolship/templates/NOTES.txt", "<<EOF\n", "EOF"),
+    ] {
+        let text = fs::read_to_string(in_repository(path)).unwrap();
+        assert!(text.contains(opening), "{path} has no manifest");
+        for block in text.split(opening).skip(1) {
+            let pipeline = parse_manifest(block.split_once(closing).unwrap().0).unwrap();
+            pipeline.validate_in_cluster().unwrap();
+        }
+    }
+}
+
+#[test]
 fn the_charts_crd_is_up_to_date() {
     let committed = fs::read_to_string(in_repository("charts/spoolship/files/crd.yaml")).unwrap();
     assert!(

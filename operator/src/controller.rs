@@ -1,7 +1,7 @@
 //! Watches pipelines and what belongs to them, and schedules reconciles.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -90,6 +90,9 @@ async fn reconcile_in_time(
     object: Arc<DynamicObject>,
     context: Arc<Context>,
 ) -> Result<Action, Error> {
+    if let Some(delay) = context.backoff.remaining(&object, Instant::now()) {
+        return Ok(Action::requeue(delay));
+    }
     let name = object.name_any();
     let _timer = context.metrics.reconcile_seconds.start_timer();
     let attempt = tokio::time::timeout(RECONCILE_TIMEOUT, reconcile(&name, &context));
@@ -100,7 +103,7 @@ async fn reconcile_in_time(
 
 fn retry_later(object: Arc<DynamicObject>, error: &Error, context: Arc<Context>) -> Action {
     let pipeline = object.name_any();
-    let delay = context.backoff.next_delay(&pipeline);
+    let delay = context.backoff.next_delay(&object, Instant::now());
     context.metrics.reconcile_errors.inc();
     warn!(pipeline, "{error}; retrying in {delay:.1?}");
     Action::requeue(delay)

@@ -16,19 +16,21 @@ mod report;
 mod settings;
 mod status;
 
+use std::env;
 use std::io::stderr;
 use std::process::ExitCode;
 
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let settings = settings::Settings::parse();
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
+    let level = env::var("RUST_LOG").unwrap_or_else(|_| "info".into());
+    // The controller's span would put a long prefix on every line.
+    let filter = EnvFilter::new(format!("kube_runtime::controller=warn,{level}"));
     tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env_lossy())
+        .with_env_filter(filter)
         .with_writer(stderr)
         .init();
     match controller::run(settings).await {

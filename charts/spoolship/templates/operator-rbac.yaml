@@ -48,9 +48,10 @@ metadata:
   labels:
     {{- include "spoolship.labels" . | nindent 4 }}
 rules:
+  # Some clusters let only those who may delete an object restore its owner reference.
   - apiGroups: [apps]
     resources: [daemonsets]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, patch, delete]

@@ -88,7 +88,7 @@ pub struct AgentSpec {
     pub termination_grace_period_seconds: Option<u32>,
     /// How many agents a rollout replaces at once: a count or a percentage. Default: 10%.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 4), transform = rule(rules::MAX_UNAVAILABLE))]
+    #[schemars(transform = rule(rules::MAX_UNAVAILABLE))]
     pub max_unavailable: Option<IntOrString>,
 }
 

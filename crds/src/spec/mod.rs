@@ -25,7 +25,7 @@ use crate::schema::{keyed_by_name, rule, rules};
     group = "spoolship.dev",
     version = "v1",
     kind = "ShipperPipeline",
-    doc = "Ships logs from every selected node, through a spool on its disk, to the outputs.",
+    doc = "A whole manifest, as the API server stores it and as an agent reads it.",
     status = "ShipperPipelineStatus",
     derive = "PartialEq",
     // `crd_yaml` adds the schema, so that programs need not link kube's generator.

@@ -20,7 +20,7 @@ pub struct SpoolSpec {
     pub host_path: String,
     /// The most disk that the spool uses on each node, from 8Mi to 1Pi. Default: 1Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 32), transform = rule(rules::MAX_SIZE))]
+    #[schemars(transform = rule(rules::MAX_SIZE))]
     pub max_size: Option<Quantity>,
     /// What a full spool does. Block pauses the inputs. Default: Block.
     #[serde(skip_serializing_if = "Option::is_none")]

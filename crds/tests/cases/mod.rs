@@ -1,31 +1,8 @@
-//! Reads `cases.yaml`, which explains the format. The cluster tests include this module too.
+//! Reads `cases.txt`, which explains the format. The cluster tests include this module too.
 
-use serde::Deserialize;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Case {
-    pub case: String,
-    name: Option<String>,
-    inputs: Option<String>,
-    outputs: Option<String>,
-    spec: Option<String>,
-    manifest: Option<String>,
-    field: Option<String>,
-    says: Option<String>,
-    server: Option<Vec<String>>,
-    #[serde(default)]
-    refused_by: RefusedBy,
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum RefusedBy {
-    #[default]
-    All,
-    Check,
-    Cluster,
-    Operator,
+    title: &'static str,
+    parts: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,49 +14,70 @@ pub enum Judge {
 }
 
 pub fn all() -> Vec<Case> {
-    serde_yaml::from_str(include_str!("cases.yaml")).expect("cases.yaml is well-formed")
+    let lines = include_str!("cases.txt").lines();
+    let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let cases = lines.map(|line| {
+        let mut parts: Vec<_> = line.split(" | ").collect();
+        Case {
+            title: parts.remove(0),
+            parts,
+        }
+    });
+    cases.collect()
 }
 
 impl Case {
     pub fn manifest(&self) -> String {
-        let name = self.name.as_deref().unwrap_or("case");
-        let inputs = self
-            .inputs
-            .as_deref()
-            .unwrap_or("[{name: pods, containers: {}}]");
-        let outputs = self
-            .outputs
-            .as_deref()
-            .unwrap_or("[{name: k, kafka: {brokers: ['k:1'], topic: t}}]");
-        let more = self.spec.as_deref().unwrap_or("").replace('\n', "\n  ");
-        self.manifest.clone().unwrap_or(format!(
-            "apiVersion: spoolship.dev/v1\nkind: ShipperPipeline\nmetadata: {{name: {name}}}\n\
-             spec:\n  inputs: {inputs}\n  outputs: {outputs}\n  {more}\n"
-        ))
+        let part = |key, default| self.values(key).next().unwrap_or(default);
+        if let Some(manifest) = self.values("manifest").next() {
+            return manifest
+                .replace("\\n", "\n")
+                .replace("\\r", "\r")
+                .replace("\\uFEFF", "\u{feff}");
+        }
+        format!(
+            "apiVersion: spoolship.dev/v1\nkind: ShipperPipeline\nmetadata: {{name: {}}}\n\
+             spec:\n  inputs: {}\n  outputs: {}\n  {}\n",
+            part("name", "case"),
+            part("inputs", "[{name: pods, containers: {}}]"),
+            part(
+                "outputs",
+                "[{name: k, kafka: {brokers: ['k:1'], topic: t}}]"
+            ),
+            part("spec", "").replace("\\n", "\n  "),
+        )
     }
 
     /// How a judge's refusal, or its lack of one, differs from what this case expects.
     pub fn mismatch(&self, judge: Judge, refusal: Option<&str>) -> Option<String> {
-        let sees_it = match self.refused_by {
-            RefusedBy::All => true,
-            RefusedBy::Check => judge != Judge::Server,
-            RefusedBy::Cluster => judge != Judge::Check,
-            RefusedBy::Operator => judge == Judge::Operator,
+        let sees_it = match self.values("refusedBy").next() {
+            Some("check") => judge != Judge::Server,
+            Some("cluster") => judge != Judge::Check,
+            Some("operator") => judge == Judge::Operator,
+            _ => true,
         };
-        let wanted: Vec<_> = match &self.server {
-            _ if !sees_it => Vec::new(),
-            Some(words) if judge == Judge::Server => words.iter().collect(),
-            _ => self.field.iter().chain(&self.says).collect(),
-        };
+        let mut wanted: Vec<_> = self
+            .values("server")
+            .filter(|_| judge == Judge::Server)
+            .collect();
+        if wanted.is_empty() && sees_it {
+            wanted.extend(self.values("field").chain(self.values("says")));
+        }
         let agrees = match refusal {
             None => wanted.is_empty(),
-            Some(text) => !wanted.is_empty() && wanted.iter().all(|words| text.contains(*words)),
+            Some(text) => !wanted.is_empty() && wanted.iter().all(|words| text.contains(words)),
         };
         (!agrees).then(|| {
             format!(
                 "{}: {judge:?} gave {refusal:?}, expected {wanted:?}",
-                self.case
+                self.title
             )
         })
+    }
+
+    fn values(&self, key: &'static str) -> impl Iterator<Item = &'static str> {
+        self.parts
+            .iter()
+            .filter_map(move |part| part.strip_prefix(key)?.strip_prefix('='))
     }
 }

@@ -9,15 +9,21 @@ use anyhow::{Result, anyhow};
 use spoolship_e2e::lab::Lab;
 use spoolship_e2e::suite::{self, Need};
 
+mod admission;
 mod events;
 mod job;
 mod main_job;
+mod operator;
 
 /// A name and what to run.
 type Test = (&'static str, fn(&Lab) -> Result<()>);
 
 /// `main_job` comes first, because the README's quickstart starts from an empty cluster.
-const MODULES: &[(&str, &[Test])] = &[("main_job", main_job::TESTS)];
+const MODULES: &[(&str, &[Test])] = &[
+    ("main_job", main_job::TESTS),
+    ("admission", admission::TESTS),
+    ("operator", operator::TESTS),
+];
 
 fn main() -> ExitCode {
     // Started by the first test that runs, and taken down when the last one is done.
