@@ -68,9 +68,7 @@ impl Reader<'_> {
             .checked_sub(self.source.as_ptr().addr());
         offset
             .and_then(|offset| self.source.get(..offset))
-            .is_some_and(|before| {
-                !before.ends_with(['"', '\'']) && !before.trim_end().ends_with("!!str")
-            })
+            .is_some_and(|before| !before.ends_with(['"', '\'']) && !before.ends_with("!!str "))
     }
 }
 
