@@ -1,1 +1,43 @@
-fn main() {}
+//! `spoolship`: reads logs, spools them to disk, and delivers them.
+
+mod cli;
+mod clock;
+mod commands;
+mod committer;
+mod delivery;
+mod error;
+mod event;
+mod input;
+mod logging;
+mod monitoring;
+mod output;
+mod pipeline;
+mod pods;
+
+use clap::Parser;
+
+use cli::{Cli, Command};
+
+fn main() {
+    let cli = Cli::parse();
+    logging::init();
+    // A restart recovers everything, while an agent with a dead thread would only look alive.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report_panic(panic);
+        std::process::abort();
+    }));
+
+    let result = match cli.command {
+        Command::Run(args) => commands::run::run(&args),
+        Command::Check(args) => commands::check::check(&args),
+    };
+    // Exits without waiting for threads, since an output may be stuck in a write.
+    std::process::exit(match result {
+        Ok(()) => 0,
+        Err(error) => {
+            logging::print_error(&error);
+            error.exit_code()
+        }
+    });
+}

@@ -1,0 +1,13 @@
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub const NANOS_PER_SECOND: i64 = 1_000_000_000;
+
+/// Nanoseconds since the Unix epoch.
+pub fn now_ns() -> i64 {
+    unix_ns(SystemTime::now())
+}
+
+pub fn unix_ns(time: SystemTime) -> i64 {
+    let since_epoch = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    i64::try_from(since_epoch.as_nanos()).unwrap_or(i64::MAX)
+}

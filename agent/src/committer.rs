@@ -1,0 +1,216 @@
+//! The thread that owns the spool: commits what inputs hand it, in groups, and does the upkeep.
+
+use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+use spoolship_spool::{Batch, Commit, Limit, Notice, Spool};
+
+use crate::clock::now_ns;
+use crate::error::Error;
+use crate::input::InputControl;
+use crate::logging::Throttle;
+use crate::monitoring::Board;
+use crate::pipeline::spawn;
+
+/// A crash resends what was acknowledged within this time.
+const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
+const BLOCKED_RETRY: Duration = Duration::from_millis(50);
+const ERROR_RETRY: Duration = Duration::from_secs(1);
+/// Inputs pause once this much waits for the disk.
+const MAX_WAITING_BYTES: usize = 1 << 20;
+
+/// A batch, and how many of its events came from each input.
+pub struct Submission {
+    pub batch: Batch,
+    pub events_by_input: Vec<u64>,
+}
+
+#[derive(Default)]
+struct Gate {
+    /// Submitted, and not yet committed.
+    waiting_bytes: AtomicUsize,
+    blocked: AtomicBool,
+    closing: AtomicBool,
+}
+
+/// An input's way into the spool.
+pub struct Intake {
+    sender: Sender<Submission>,
+    gate: Arc<Gate>,
+    committer: Thread,
+}
+
+impl Intake {
+    /// An input reads only while there is room, and is woken when there is room again.
+    pub fn has_room(&self) -> bool {
+        self.gate.waiting_bytes.load(SeqCst) < MAX_WAITING_BYTES && !self.gate.blocked.load(SeqCst)
+    }
+
+    pub fn submit(&self, submission: Submission) {
+        let bytes = submission.batch.stored_bytes() as usize;
+        self.gate.waiting_bytes.fetch_add(bytes, SeqCst);
+        // If the spool has closed, the positions have not moved, and the next run reads this again.
+        let _ = self.sender.send(submission);
+        self.committer.unpark();
+    }
+}
+
+pub struct CommitterHandle {
+    gate: Arc<Gate>,
+    thread: JoinHandle<spoolship_spool::Result<()>>,
+}
+
+impl CommitterHandle {
+    pub fn is_idle(&self) -> bool {
+        self.gate.waiting_bytes.load(SeqCst) == 0
+    }
+
+    /// Commits what still fits, and saves the cursors.
+    pub fn close(self) -> spoolship_spool::Result<()> {
+        self.gate.closing.store(true, SeqCst);
+        self.thread.thread().unpark();
+        self.thread.join().unwrap_or(Ok(()))
+    }
+}
+
+pub struct Committer {
+    spool: Spool,
+    receiver: Receiver<Submission>,
+    gate: Arc<Gate>,
+    board: Arc<Board>,
+    readers: Vec<Thread>,
+    inputs: Arc<InputControl>,
+    /// The group that is being committed.
+    batches: Vec<Batch>,
+    events_by_input: Vec<Vec<u64>>,
+    retry_at: Instant,
+    commit_warnings: Throttle,
+    upkeep_warnings: Throttle,
+    notice_warnings: HashMap<(Discriminant<Notice>, &'static str), Throttle>,
+}
+
+impl Committer {
+    pub fn spawn(
+        spool: Spool,
+        board: Arc<Board>,
+        readers: Vec<Thread>,
+        inputs: Arc<InputControl>,
+    ) -> Result<(CommitterHandle, Intake), Error> {
+        let (sender, receiver) = mpsc::channel();
+        let gate = Arc::new(Gate::default());
+        let committer = Self {
+            spool,
+            receiver,
+            gate: gate.clone(),
+            board,
+            readers,
+            inputs,
+            batches: Vec::new(),
+            events_by_input: Vec::new(),
+            retry_at: Instant::now(),
+            commit_warnings: Throttle::default(),
+            upkeep_warnings: Throttle::default(),
+            notice_warnings: HashMap::new(),
+        };
+        let thread = spawn("spool", move || committer.run())?;
+        let intake = Intake {
+            sender,
+            gate: gate.clone(),
+            committer: thread.thread().clone(),
+        };
+        Ok((CommitterHandle { gate, thread }, intake))
+    }
+
+    fn run(mut self) -> spoolship_spool::Result<()> {
+        let mut upkeep_at = Instant::now();
+        loop {
+            let closing = self.gate.closing.load(SeqCst);
+            if closing || Instant::now() >= self.retry_at {
+                self.commit_group();
+            }
+            if closing {
+                // A group that was blocked goes alone, so others may still wait behind it.
+                self.commit_group();
+                let closed = self.spool.close();
+                self.log_notices();
+                return closed;
+            }
+            if Instant::now() >= upkeep_at {
+                if let Err(error) = self.spool.upkeep(now_ns()) {
+                    self.upkeep_warnings
+                        .warn(format_args!("{error}; trying again"));
+                }
+                upkeep_at = Instant::now() + UPKEEP_INTERVAL;
+            }
+            self.log_notices();
+            let wake_at = match self.gate.waiting_bytes.load(SeqCst) {
+                0 => upkeep_at,
+                _ => upkeep_at.min(self.retry_at),
+            };
+            thread::park_timeout(wake_at.saturating_duration_since(Instant::now()));
+        }
+    }
+
+    fn commit_group(&mut self) {
+        // A group that did not fit is not made larger.
+        if self.batches.is_empty() {
+            for submission in self.receiver.try_iter() {
+                self.batches.push(submission.batch);
+                self.events_by_input.push(submission.events_by_input);
+            }
+        }
+        if self.batches.is_empty() {
+            return;
+        }
+        let (reason, retry) = match self.spool.commit(&self.batches, now_ns()) {
+            Ok(Commit::Blocked(limit)) => (describe(limit).to_owned(), BLOCKED_RETRY),
+            Err(error) => (error.to_string(), ERROR_RETRY),
+            Ok(outcome) => return self.finish_group(outcome),
+        };
+        self.commit_warnings
+            .warn(format_args!("inputs are paused: {reason}"));
+        self.board.set_blocked(Some(reason));
+        self.gate.blocked.store(true, SeqCst);
+        self.retry_at = Instant::now() + retry;
+    }
+
+    fn finish_group(&mut self, outcome: Commit) {
+        for counts in self.events_by_input.drain(..) {
+            if outcome == Commit::Stored {
+                let inputs = self.board.inputs.iter().zip(counts);
+                inputs.for_each(|(input, count)| input.events.inc_by(count));
+            }
+        }
+        let bytes: u64 = self.batches.drain(..).map(|b| b.stored_bytes()).sum();
+        let waited = self.gate.waiting_bytes.fetch_sub(bytes as usize, SeqCst);
+        self.board.set_blocked(None);
+        self.readers.iter().for_each(Thread::unpark);
+        if self.gate.blocked.swap(false, SeqCst) || waited >= MAX_WAITING_BYTES {
+            self.inputs.wake();
+        }
+    }
+
+    fn log_notices(&mut self) {
+        for notice in self.spool.take_notices() {
+            let reason = match notice {
+                Notice::Lost { reason, .. } => reason,
+                _ => "",
+            };
+            let throttle = self.notice_warnings.entry((discriminant(&notice), reason));
+            throttle.or_default().warn(format_args!("spool: {notice}"));
+        }
+    }
+}
+
+fn describe(limit: Limit) -> &'static str {
+    match limit {
+        Limit::MaxSize => "the spool has reached spool.maxSize",
+        Limit::MinFreeSpace => "the disk's free space is down to spool.minFreeSpace",
+        Limit::DiskFull => "the disk is full",
+    }
+}

@@ -1,0 +1,135 @@
+//! Writes spooled events as JSON with the field names of ECS.
+
+use std::io::Write;
+
+use spoolship_spool::{Event, Frame};
+
+use super::{Origin, Stream, flag};
+use crate::clock::NANOS_PER_SECOND;
+use crate::output::Records;
+
+/// The parts of an event's JSON that its source decides.
+struct Template {
+    /// The members of `log`, flags aside.
+    log: Vec<u8>,
+    /// The remaining members, and the closing brace.
+    ending: Vec<u8>,
+}
+
+impl Template {
+    fn new(origin: &Origin) -> Self {
+        let mut log = Vec::new();
+        if let Some(path) = &origin.path {
+            log.extend(br#""file":{"path":"#);
+            write_string(&mut log, path.as_bytes());
+            log.push(b'}');
+        }
+        let members = origin
+            .fields
+            .as_ref()
+            .and_then(|f| f.get().strip_prefix('{'));
+        let ending = match members {
+            None | Some("}") => b"}".to_vec(),
+            Some(members) => [b",", members.as_bytes()].concat(),
+        };
+        Self { log, ending }
+    }
+}
+
+#[derive(Default)]
+pub struct JsonEncoder {
+    /// The last second that was formatted, and its text.
+    second: Option<i64>,
+    second_text: Vec<u8>,
+}
+
+impl JsonEncoder {
+    /// Adds the frame's events at the given ascending indexes to `records`, which must be empty.
+    pub fn encode(&mut self, frame: &Frame, indexes: &[u32], records: &mut Records) {
+        let mut templates = Vec::new();
+        for source in frame.sources() {
+            let origin: Origin = serde_json::from_slice(source).unwrap_or_default();
+            templates.push(Template::new(&origin));
+            records.add_key(origin.key);
+        }
+        let mut wanted = indexes.iter().peekable();
+        for (index, (source, event)) in frame.events().enumerate() {
+            if wanted
+                .next_if(|wanted| **wanted as usize == index)
+                .is_some()
+            {
+                let id = [frame.run_id, frame.start.sequence + index as u64];
+                records.push(source, |out| self.write(out, event, id, &templates[source]));
+            }
+        }
+    }
+
+    fn write(&mut self, out: &mut Vec<u8>, event: Event<'_>, id: [u64; 2], template: &Template) {
+        out.extend_from_slice(br#"{"@timestamp":""#);
+        self.write_time(out, event.time_ns);
+        out.extend_from_slice(br#"","message":"#);
+        write_string(out, event.text);
+        if let Some(stream) = Stream::from_flags(event.flags).name() {
+            out.extend_from_slice(br#","stream":""#);
+            out.extend_from_slice(stream.as_bytes());
+            out.push(b'"');
+        }
+        out.extend_from_slice(br#","event":{"id":""#);
+        id.into_iter().for_each(|part| write_hex(out, part));
+        out.extend_from_slice(br#""}"#);
+        write_log(out, event.flags, &template.log);
+        out.extend_from_slice(&template.ending);
+    }
+
+    fn write_time(&mut self, out: &mut Vec<u8>, time_ns: i64) {
+        let second = time_ns.div_euclid(NANOS_PER_SECOND);
+        if self.second.replace(second) != Some(second) {
+            let time = jiff::Timestamp::from_second(second).unwrap_or_default();
+            self.second_text.clear();
+            let _ = write!(self.second_text, "{}", time.strftime("%Y-%m-%dT%H:%M:%S"));
+        }
+        let mut fraction = *b".000000000Z";
+        let mut nanos = time_ns.rem_euclid(NANOS_PER_SECOND) as u32;
+        for digit in fraction[1..10].iter_mut().rev() {
+            *digit = b'0' + (nanos % 10) as u8;
+            nanos /= 10;
+        }
+        out.extend_from_slice(&self.second_text);
+        out.extend_from_slice(&fraction);
+    }
+}
+
+fn write_log(out: &mut Vec<u8>, flags: u64, members: &[u8]) {
+    let mut names = flag::NAMES
+        .iter()
+        .filter(|(bit, _)| flags & bit != 0)
+        .peekable();
+    if members.is_empty() && names.peek().is_none() {
+        return;
+    }
+    out.extend_from_slice(br#","log":{"#);
+    if names.peek().is_some() {
+        out.extend_from_slice(br#""flags":"#);
+        for (index, (_, name)) in names.enumerate() {
+            out.push(if index == 0 { b'[' } else { b',' });
+            write_string(out, name.as_bytes());
+        }
+        out.extend_from_slice(if members.is_empty() { b"]" } else { b"]," });
+    }
+    out.extend_from_slice(members);
+    out.push(b'}');
+}
+
+fn write_hex(out: &mut Vec<u8>, value: u64) {
+    let digit = |index: usize| b"0123456789abcdef"[(value >> (60 - 4 * index)) as usize & 15];
+    out.extend_from_slice(&std::array::from_fn::<u8, 16, _>(digit));
+}
+
+/// Writes a JSON string. Invalid UTF-8 becomes U+FFFD.
+fn write_string(out: &mut Vec<u8>, bytes: &[u8]) {
+    // Writing a string to a vector cannot fail.
+    let _ = match simdutf8::basic::from_utf8(bytes) {
+        Ok(text) => serde_json::to_writer(out, text),
+        Err(_) => serde_json::to_writer(out, &String::from_utf8_lossy(bytes)),
+    };
+}

@@ -1,0 +1,128 @@
+//! What all sources share while they are read: the batch, the clock, the limits and the warnings.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use spoolship_spool::{BatchBuilder, Loss};
+
+use super::guard::Guard;
+use super::handle::{FileId, Handle, OpenCount, Stat};
+use crate::input::reason;
+use crate::logging::Throttle;
+use crate::monitoring::Board;
+use crate::pods::PodStore;
+
+/// Descriptors left for the spool, the outputs and the server.
+const SPARE_DESCRIPTORS: u64 = 256;
+
+/// A file that has been opened to see which one it is.
+pub struct Probe {
+    pub path: PathBuf,
+    pub real_path: PathBuf,
+    pub stat: Stat,
+    pub head: Vec<u8>,
+    pub handle: Handle,
+}
+
+pub struct Context {
+    pub builder: BatchBuilder,
+    /// Of the batch being built.
+    pub events_by_input: Vec<u64>,
+    /// The time of the current step.
+    pub now: Instant,
+    /// Whether files are taken as they stand, without waiting for more.
+    pub once: bool,
+    pub host: String,
+    pub pods: Option<Arc<PodStore>>,
+    pub board: Arc<Board>,
+    pub open_count: OpenCount,
+    pub max_open: usize,
+    pub guard: Guard,
+    /// The files of `files` inputs that some source follows.
+    pub followed: HashSet<FileId>,
+    /// The last thing that could not be read.
+    pub problem: Option<String>,
+    pub read_warnings: Throttle,
+    pub skip_warnings: Throttle,
+    pub loss_warnings: Throttle,
+}
+
+/// Raises the limit on descriptors as far as is allowed, and says how many log files may take.
+pub fn descriptor_budget() -> usize {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.map_or(1 << 16, |maximum| maximum.min(1 << 16));
+    let current = current.unwrap_or(wanted);
+    let raised = Rlimit {
+        current: Some(wanted),
+        maximum,
+    };
+    let limit = match current < wanted && setrlimit(Resource::Nofile, raised).is_ok() {
+        true => wanted,
+        false => current,
+    };
+    limit.saturating_sub(SPARE_DESCRIPTORS).max(limit / 4) as usize
+}
+
+impl Context {
+    /// `Ok(None)` for a file that must not be read.
+    pub fn probe(&mut self, path: &Path, seen: Stat, gzipped: bool) -> io::Result<Option<Probe>> {
+        let mut handle = Handle::open(path, seen.id, gzipped, &self.open_count)?;
+        let real_path = handle.real_path(path)?;
+        if let Some(why) = self.guard.forbids(&real_path, seen.id) {
+            self.skip(path, why);
+            return Ok(None);
+        }
+        Ok(Some(Probe {
+            path: path.to_owned(),
+            real_path,
+            stat: handle.stat()?,
+            head: handle.head()?,
+            handle,
+        }))
+    }
+
+    pub fn skip(&mut self, path: &Path, why: &str) {
+        self.skip_warnings
+            .warn(format_args!("skipping {path:?}: {why}"));
+    }
+
+    pub fn cannot_read(&mut self, path: &Path, error: &impl Display) {
+        let problem = format!("cannot read {path:?}: {error}");
+        self.read_warnings.warn(&problem);
+        self.problem = Some(problem);
+    }
+
+    /// Counts what a file took with it: the bytes known to be unread, and a gap if it may be more.
+    pub fn lose(&mut self, path: &Path, what_happened: &str, bytes: u64, maybe_more: bool) {
+        if bytes > 0 {
+            self.count_loss(reason::VANISHED, Loss { events: 0, bytes });
+        }
+        if maybe_more {
+            self.count_loss(
+                reason::GAP,
+                Loss {
+                    events: 1,
+                    bytes: 0,
+                },
+            );
+        }
+        let amount = match (bytes, maybe_more) {
+            (0, false) => return,
+            (0, true) => "any lines written since it was last read are lost".to_owned(),
+            (_, true) => format!("at least {bytes} unread bytes are lost"),
+            (_, false) => format!("{bytes} unread bytes are lost"),
+        };
+        self.loss_warnings
+            .warn(format_args!("{path:?} {what_happened}; {amount}"));
+    }
+
+    fn count_loss(&mut self, reason: &str, loss: Loss) {
+        self.builder.record_loss(reason, loss);
+        self.board.add_input_loss(reason, loss);
+    }
+}

@@ -1,0 +1,179 @@
+//! Matches the files in one container's folder to those that its source knows.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::is_gone;
+use crate::input::tail::container::LogName;
+use crate::input::tail::context::{Context, Probe};
+use crate::input::tail::handle::Stat;
+use crate::input::tail::log_file::{Location, LogFile};
+use crate::input::tail::source::{Source, restart_of};
+
+/// A rotation can move a file between the listing and the look at it.
+const ATTEMPTS: usize = 4;
+
+/// What a listing found, file by file.
+enum Sighting {
+    Known(usize, Location),
+    Opened(Probe),
+}
+
+pub fn list_log_folder(source: &mut Source, context: &mut Context) {
+    let folder = source.key.path().to_owned();
+    for _ in 0..ATTEMPTS {
+        let sightings = match fs::read_dir(&folder) {
+            Ok(entries) => look(entries, source, context).map(Some),
+            // With the root itself missing, a mount is absent and nothing can be concluded.
+            Err(error)
+                if is_gone(&error) && !folder.ancestors().nth(2).is_some_and(Path::exists) =>
+            {
+                let closed = source.files.iter_mut().filter(|file| file.handle.is_none());
+                closed.for_each(|file| file.searched = false);
+                break;
+            }
+            Err(error) if is_gone(&error) => Ok(None),
+            Err(error) => Err(error),
+        };
+        match sightings {
+            Ok(sightings) => {
+                if let Some(container) = &mut source.container {
+                    container.gone = sightings.is_none();
+                }
+                reconcile(source, sightings.unwrap_or_default(), context);
+                break;
+            }
+            Err(error) if is_gone(&error) => {}
+            Err(error) => {
+                context.cannot_read(&folder, &error);
+                break;
+            }
+        }
+    }
+    source.needs_listing = false;
+    source.due = Some(context.now);
+}
+
+fn look(entries: fs::ReadDir, source: &Source, context: &mut Context) -> io::Result<Vec<Sighting>> {
+    let mut paths = entries
+        .map(|entry| Ok(entry?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    let mut sightings = Vec::new();
+    for path in &paths {
+        let Some(LogName { gzipped, .. }) = LogName::parse(name_of(path)) else {
+            continue;
+        };
+        // Kubelet deletes the plain file just after its gzip is in place.
+        if gzipped && paths.contains(&path.with_extension("")) {
+            continue;
+        }
+        let stat = match Stat::at(path) {
+            Err(error) if is_gone(&error) && path.is_symlink() => None,
+            result => result?,
+        };
+        let Some(stat) = stat else { continue };
+        if let Some(index) = source.files.iter().position(|file| file.is_surely(stat)) {
+            let path = path.clone();
+            sightings.push(Sighting::Known(
+                index,
+                Location {
+                    path,
+                    stat,
+                    gzipped,
+                },
+            ));
+        } else {
+            sightings.extend(context.probe(path, stat, gzipped)?.map(Sighting::Opened));
+        }
+    }
+    Ok(sightings)
+}
+
+fn reconcile(source: &mut Source, sightings: Vec<Sighting>, context: &mut Context) {
+    let now = context.now;
+    let mut listed = vec![false; source.files.len()];
+    let mut opened = Vec::new();
+    for sighting in sightings {
+        match sighting {
+            Sighting::Known(index, location) => {
+                let name = PathBuf::from(name_of(&location.path));
+                source.files[index].locate(location, &name, now);
+                listed[index] = true;
+            }
+            Sighting::Opened(probe) => opened.push(probe),
+        }
+    }
+    for (file, _) in source
+        .files
+        .iter_mut()
+        .zip(&listed)
+        .filter(|(_, listed)| !**listed)
+    {
+        // Held open, it may have grown since, and its gzip has to be recognised by its start.
+        if file.handle.is_some() {
+            file.refresh(now);
+        }
+    }
+    for probe in opened {
+        let name = PathBuf::from(name_of(&probe.path));
+        let candidates =
+            (0..listed.len()).filter(|i| !listed[*i] && continues(&source.files[*i], &probe));
+        let file = match candidates.max_by_key(|i| source.files[*i].position.head_len) {
+            Some(index) => {
+                listed[index] = true;
+                &mut source.files[index]
+            }
+            None if source.input.is_some() => source.add_file(now),
+            None => continue,
+        };
+        file.adopt(probe, &name, context);
+    }
+    for (file, _) in source
+        .files
+        .iter_mut()
+        .zip(listed)
+        .filter(|(_, listed)| !listed)
+    {
+        file.leave_folder(now);
+    }
+    // A stamp is in local time, and so can repeat or go back; a line's time cannot.
+    let timed = source
+        .files
+        .iter()
+        .all(|f| f.first_time_ns.is_some() || stamp_of(f).is_none());
+    source.files.sort_by_cached_key(|file| {
+        let is_live = stamp_of(file).is_none();
+        let time = file.first_time_ns.filter(|_| timed && !is_live);
+        let is_written = is_live && file.location.is_some();
+        (
+            restart_of(file),
+            is_written,
+            (time.is_none(), time),
+            (is_live, stamp_of(file)),
+            file.number,
+        )
+    });
+}
+
+fn stamp_of(file: &LogFile) -> Option<String> {
+    LogName::parse(file.position.path())?
+        .stamp
+        .map(str::to_owned)
+}
+
+/// Whether the probed file is this one, or its gzip.
+fn continues(file: &LogFile, probe: &Probe) -> bool {
+    let same_run =
+        LogName::parse(name_of(&probe.path)).is_some_and(|n| n.restart == restart_of(file));
+    let same_file =
+        probe.handle.gzipped || (file.has_inode_of(probe.stat) && file.handle.is_none());
+    // An open file that is still empty has no gzip with text in it.
+    let is_empty = file.handle.is_some() && file.position.head_len == 0;
+    same_run && same_file && !is_empty && file.position.head_matches(&probe.head)
+}
+
+fn name_of(path: &Path) -> &Path {
+    path.file_name().map_or(path, Path::new)
+}

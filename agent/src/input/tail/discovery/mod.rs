@@ -1,0 +1,27 @@
+//! Finds the files that the inputs name, and keeps each source's list of them true.
+
+mod globs;
+mod log_folder;
+mod pod_folders;
+mod selection;
+
+use std::collections::BTreeMap;
+use std::io;
+
+use super::position::SourceKey;
+use super::source::Source;
+
+pub use globs::GlobScanner;
+pub use log_folder::list_log_folder;
+pub use pod_folders::PodFolders;
+pub use selection::Selection;
+
+pub type Sources = BTreeMap<SourceKey, Source>;
+
+/// Whether an error only says that something has been moved or deleted.
+fn is_gone(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+    )
+}

@@ -1,0 +1,148 @@
+//! Which input reads a path: the first that matches it.
+
+use std::path::{Path, PathBuf};
+
+use globset::GlobSet;
+use spoolship_crds::{
+    AGENT_CONTAINER_NAME, ContainersInput, FilesInput, Input, InputKind, NAMESPACE_ENV,
+    compile_globs, fixed_folder,
+};
+
+use crate::error::Error;
+use crate::input::tail::container::{Container, LogName};
+
+/// `**` stops here, which also ends a loop of mounts.
+const MAX_DEPTH: usize = 32;
+
+pub struct ContainersRule {
+    pub root: PathBuf,
+    real_root: PathBuf,
+    spec: ContainersInput,
+}
+
+pub struct FilesRule {
+    /// The folders to walk, and how deep.
+    pub walks: Vec<(PathBuf, usize)>,
+    include: GlobSet,
+    exclude: GlobSet,
+}
+
+pub struct Selection {
+    /// Each rule with the index of its input.
+    pub containers: Vec<(usize, ContainersRule)>,
+    pub files: Vec<(usize, FilesRule)>,
+    /// In a cluster, a container elsewhere cannot hide by taking the agent's name.
+    agent_namespace: Option<String>,
+}
+
+impl Selection {
+    pub fn new(inputs: &[Input]) -> Result<Self, Error> {
+        let here = std::env::current_dir().map_err(Error::system("find the current folder"))?;
+        let mut selection = Self {
+            containers: Vec::new(),
+            files: Vec::new(),
+            agent_namespace: std::env::var(NAMESPACE_ENV).ok(),
+        };
+        for (index, input) in inputs.iter().enumerate() {
+            match input.kind() {
+                Some(InputKind::Containers(spec)) => {
+                    let root: PathBuf = here.join(spec.root()).components().collect();
+                    let real_root = root.canonicalize().unwrap_or_else(|_| root.clone());
+                    let spec = spec.clone();
+                    selection.containers.push((
+                        index,
+                        ContainersRule {
+                            root,
+                            real_root,
+                            spec,
+                        },
+                    ));
+                }
+                Some(InputKind::Files(spec)) => {
+                    selection.files.push((index, FilesRule::new(spec, &here)?))
+                }
+                None => {}
+            }
+        }
+        Ok(selection)
+    }
+
+    pub fn input_for_container(&self, folder: &Path) -> Option<usize> {
+        let (input, _) = self
+            .containers
+            .iter()
+            .find(|(_, rule)| self.selects(rule, folder))?;
+        let earlier_glob = self
+            .glob_input(&folder.join("0.log"))
+            .is_some_and(|glob| glob < *input);
+        (!earlier_glob).then_some(*input)
+    }
+
+    pub fn glob_input(&self, path: &Path) -> Option<usize> {
+        self.files
+            .iter()
+            .find(|(_, rule)| rule.matches(path))
+            .map(|(input, _)| *input)
+    }
+
+    /// Whether a `containers` input reads the file that a glob has led to.
+    pub fn is_read_as_container(&self, real_path: &Path) -> bool {
+        let is_log = real_path
+            .file_name()
+            .is_some_and(|name| LogName::parse(name.as_ref()).is_some());
+        let Some(folder) = real_path.parent().filter(|_| is_log) else {
+            return false;
+        };
+        self.containers.iter().any(|(_, rule)| {
+            let within = folder.strip_prefix(&rule.real_root);
+            within.is_ok_and(|within| self.input_for_container(&rule.root.join(within)).is_some())
+        })
+    }
+
+    fn selects(&self, rule: &ContainersRule, folder: &Path) -> bool {
+        let container =
+            Container::at(folder).filter(|_| folder.ancestors().nth(2) == Some(&rule.root));
+        container.is_some_and(|container| {
+            let is_agent = container.name == AGENT_CONTAINER_NAME
+                && (self.agent_namespace.as_ref()).is_none_or(|own| *own == container.namespace);
+            rule.spec.selects_namespace(&container.namespace)
+                && (!is_agent || rule.spec.includes_agent_logs())
+        })
+    }
+}
+
+impl FilesRule {
+    fn new(spec: &FilesInput, here: &Path) -> Result<Self, Error> {
+        let escaped_here = globset::escape(&here.to_string_lossy());
+        // Joining and collecting drops `.` and doubled slashes, which no walked path has.
+        let absolute = |base: &Path, glob: &str| base.join(glob).components().collect::<PathBuf>();
+        let pattern = |glob: &String| {
+            absolute(escaped_here.as_ref(), glob)
+                .to_string_lossy()
+                .into_owned()
+        };
+        let walks = spec.paths.iter().map(|glob| {
+            let folder = absolute(here, fixed_folder(glob));
+            let depth = match glob.contains("**") {
+                true => MAX_DEPTH,
+                false => absolute(here, glob).components().count() - folder.components().count(),
+            };
+            (folder, depth)
+        });
+        // A bare name such as `*.gz` is excluded in every folder.
+        let exclusions = spec.exclude.iter().map(|glob| match glob.contains('/') {
+            true if glob.starts_with("**") => glob.clone(),
+            true => pattern(glob),
+            false => format!("**/{glob}"),
+        });
+        Ok(Self {
+            walks: walks.collect(),
+            include: compile_globs(spec.paths.iter().map(pattern))?,
+            exclude: compile_globs(exclusions)?,
+        })
+    }
+
+    pub fn matches(&self, path: &Path) -> bool {
+        self.include.is_match(path) && !self.exclude.is_match(path)
+    }
+}

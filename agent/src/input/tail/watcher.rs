@@ -1,0 +1,138 @@
+//! File notification. It only says where to look; listings and reads find out what happened.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+
+use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
+
+use super::position::SourceKey;
+use crate::logging::Throttle;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// The folder that holds all pods' folders.
+    PodRoot,
+    Pod(PathBuf),
+    /// A folder that a glob reaches into.
+    GlobFolder,
+    /// A container's folder, or a file of a `files` input.
+    Source(SourceKey),
+}
+
+pub enum Change<'a> {
+    Written(&'a SourceKey),
+    /// Something was added, renamed or deleted.
+    Rearranged(&'a Target),
+    /// Notifications were dropped.
+    Unknown,
+}
+
+pub struct Watcher {
+    inotify: Option<Inotify>,
+    targets: HashMap<WatchDescriptor, Vec<Target>>,
+    /// Whether something that should be watched is not, so that only a rescan can see it.
+    pub has_blind_spots: bool,
+    warnings: Throttle,
+}
+
+impl Watcher {
+    pub fn new(enabled: bool) -> Self {
+        let inotify = enabled
+            .then(Inotify::init)
+            .transpose()
+            .unwrap_or_else(|error| {
+                tracing::warn!("polling files, since inotify is not available: {error}");
+                None
+            });
+        Self {
+            inotify,
+            targets: HashMap::new(),
+            has_blind_spots: false,
+            warnings: Throttle::default(),
+        }
+    }
+
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.inotify.as_ref().map(Inotify::as_fd)
+    }
+
+    /// Watch before listing, so that no change falls between the two.
+    pub fn watch(&mut self, path: &Path, target: Target) {
+        let Some(inotify) = &mut self.inotify else {
+            self.has_blind_spots = true;
+            return;
+        };
+        let layout = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE | WatchMask::MOVE_SELF;
+        let mask = match target {
+            Target::Source(SourceKey::Container(_)) => layout | WatchMask::MODIFY,
+            // Deleting an open file shows only as a change of its link count.
+            Target::Source(SourceKey::Path(_)) => layout | WatchMask::MODIFY | WatchMask::ATTRIB,
+            _ => layout,
+        };
+        match inotify.watches().add(path, mask | WatchMask::MASK_ADD) {
+            Ok(descriptor) => {
+                let targets = self.targets.entry(descriptor).or_default();
+                if !targets.contains(&target) {
+                    targets.push(target);
+                }
+            }
+            Err(error) => {
+                if error.kind() == io::ErrorKind::StorageFull {
+                    self.warnings
+                        .warn("polling some files: raise fs.inotify.max_user_watches");
+                }
+                self.has_blind_spots = true;
+            }
+        }
+    }
+
+    /// Stops watching for sources that are over.
+    pub fn retain_sources(&mut self, exists: impl Fn(&SourceKey) -> bool) {
+        let Some(inotify) = &mut self.inotify else {
+            return;
+        };
+        self.targets.retain(|descriptor, targets| {
+            targets.retain(|target| !matches!(target, Target::Source(key) if !exists(key)));
+            if targets.is_empty() {
+                // The kernel may have removed it already.
+                let _ = inotify.watches().remove(descriptor.clone());
+            }
+            !targets.is_empty()
+        });
+    }
+
+    /// Reports what has happened since the last call. Returns whether anything has.
+    pub fn drain(&mut self, buffer: &mut [u8], mut report: impl FnMut(Change<'_>)) -> bool {
+        let Some(inotify) = &mut self.inotify else {
+            return false;
+        };
+        let mut any = false;
+        // Bounded, so that a flood of writes cannot keep the tailer from reading them.
+        for _ in 0..8 {
+            let Ok(events) = inotify.read_events(buffer) else {
+                break;
+            };
+            any = true;
+            for event in events {
+                if event.mask.contains(EventMask::Q_OVERFLOW) {
+                    report(Change::Unknown);
+                }
+                for target in self.targets.get(&event.wd).into_iter().flatten() {
+                    report(match target {
+                        Target::Source(key) if event.mask == EventMask::MODIFY => {
+                            Change::Written(key)
+                        }
+                        _ if event.mask == EventMask::MODIFY => continue,
+                        target => Change::Rearranged(target),
+                    });
+                }
+                if event.mask.contains(EventMask::IGNORED) {
+                    self.targets.remove(&event.wd);
+                }
+            }
+        }
+        any
+    }
+}

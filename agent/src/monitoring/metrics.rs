@@ -1,0 +1,153 @@
+//! The agent's Prometheus metrics.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use prometheus::core::Collector;
+use prometheus::{
+    GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder,
+};
+
+use super::lock;
+use super::status::Status;
+
+pub struct Metrics {
+    registry: Registry,
+    pub input_events: IntCounterVec,
+    pub input_lag_bytes: IntGaugeVec,
+    pub delivered_events: IntCounterVec,
+    /// Locked so that two scrapes cannot both add the same increase.
+    derived: Mutex<Derived>,
+}
+
+/// Metrics that are set from a [`Status`] at each scrape.
+struct Derived {
+    depth_events: IntGaugeVec,
+    depth_bytes: IntGaugeVec,
+    oldest_age: GaugeVec,
+    disk_bytes: IntGauge,
+    capacity_bytes: IntGauge,
+    lost_events: IntCounterVec,
+    lost_bytes: IntCounterVec,
+    gaps: IntCounter,
+}
+
+/// Makes metrics and registers them.
+struct Factory(Registry);
+
+impl Factory {
+    fn add<C: Collector + Clone + 'static>(&self, metric: Result<C>) -> Result<C> {
+        let metric = metric?;
+        self.0.register(Box::new(metric.clone()))?;
+        Ok(metric)
+    }
+
+    fn counters(&self, name: &str, label: &str, help: &str) -> Result<IntCounterVec> {
+        self.add(IntCounterVec::new(Opts::new(name, help), &[label]))
+    }
+
+    fn gauges(&self, name: &str, label: &str, help: &str) -> Result<IntGaugeVec> {
+        self.add(IntGaugeVec::new(Opts::new(name, help), &[label]))
+    }
+}
+
+impl Metrics {
+    pub fn new(pipeline: &str) -> Result<Self> {
+        let labels = HashMap::from([("pipeline".to_owned(), pipeline.to_owned())]);
+        let make = Factory(Registry::new_custom(None, Some(labels))?);
+        Ok(Self {
+            input_events: make.counters(
+                "spoolship_input_events_total",
+                "input",
+                "Events spooled.",
+            )?,
+            input_lag_bytes: make.gauges(
+                "spoolship_input_lag_bytes",
+                "input",
+                "Bytes in log files that have not been read.",
+            )?,
+            delivered_events: make.counters(
+                "spoolship_output_delivered_events_total",
+                "output",
+                "Events acknowledged by the destination.",
+            )?,
+            derived: Mutex::new(Derived::new(&make)?),
+            registry: make.0,
+        })
+    }
+
+    pub fn render(&self, status: &Status) -> Result<String> {
+        let derived = lock(&self.derived);
+        derived.set(status);
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+impl Derived {
+    fn new(make: &Factory) -> Result<Self> {
+        let oldest_age = Opts::new(
+            "spoolship_queue_oldest_event_age_seconds",
+            "Time since the oldest unacknowledged event was spooled; 0 when there is none.",
+        );
+        Ok(Self {
+            depth_events: make.gauges(
+                "spoolship_queue_depth_events",
+                "output",
+                "Events spooled and not yet acknowledged.",
+            )?,
+            depth_bytes: make.gauges(
+                "spoolship_queue_depth_bytes",
+                "output",
+                "Bytes of text spooled and not yet acknowledged, before compression.",
+            )?,
+            oldest_age: make.add(GaugeVec::new(oldest_age, &["output"]))?,
+            disk_bytes: make.add(IntGauge::new(
+                "spoolship_queue_disk_bytes",
+                "Disk space that the spool uses.",
+            ))?,
+            capacity_bytes: make.add(IntGauge::new(
+                "spoolship_queue_capacity_bytes",
+                "Disk space that the spool may use.",
+            ))?,
+            lost_events: make.counters(
+                "spoolship_lost_events_total",
+                "reason",
+                "Events discarded over the life of the spool.",
+            )?,
+            lost_bytes: make.counters(
+                "spoolship_lost_bytes_total",
+                "reason",
+                "Bytes discarded, or gone before they were read, over the life of the spool.",
+            )?,
+            gaps: make.add(IntCounter::new(
+                "spoolship_input_gaps_total",
+                "Times that a log file vanished which may have held an unknown amount unread.",
+            ))?,
+        })
+    }
+
+    fn set(&self, status: &Status) {
+        for output in &status.outputs {
+            let name = &[&output.name];
+            self.depth_events
+                .with_label_values(name)
+                .set(output.depth_events as i64);
+            self.depth_bytes
+                .with_label_values(name)
+                .set(output.depth_bytes as i64);
+            let age = output.oldest_event_age_seconds.unwrap_or(f64::NAN);
+            self.oldest_age.with_label_values(name).set(age);
+        }
+        self.disk_bytes.set(status.spool.disk_bytes as i64);
+        self.capacity_bytes.set(status.spool.capacity_bytes as i64);
+        for (reason, loss) in &status.lost {
+            raise(&self.lost_events.with_label_values(&[reason]), loss.events);
+            raise(&self.lost_bytes.with_label_values(&[reason]), loss.bytes);
+        }
+        raise(&self.gaps, status.gaps);
+    }
+}
+
+fn raise(counter: &IntCounter, total: u64) {
+    counter.inc_by(total.saturating_sub(counter.get()));
+}

@@ -1,0 +1,159 @@
+//! What the agent shows of itself: every thread posts to the [`Board`], and the server reads it.
+
+mod metrics;
+pub mod server;
+mod status;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use prometheus::{IntCounter, IntGauge};
+use spoolship_spool::{Backlog, Loss, Losses, Monitor, reason};
+
+use crate::logging::Throttle;
+use crate::pipeline::Settings;
+
+use metrics::Metrics;
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct InputStatus {
+    pub name: String,
+    pub events: IntCounter,
+    pub lag_bytes: IntGauge,
+}
+
+pub struct OutputStatus {
+    pub name: String,
+    pub delivered: IntCounter,
+    problem: Mutex<Problem>,
+}
+
+#[derive(Default)]
+struct Problem {
+    last_error: Option<String>,
+    warnings: Throttle,
+}
+
+impl OutputStatus {
+    pub fn fail(&self, error: String) {
+        let mut problem = lock(&self.problem);
+        problem
+            .warnings
+            .warn(format_args!("output {}: {error}", self.name));
+        problem.last_error = Some(error);
+    }
+
+    pub fn recover(&self) {
+        if lock(&self.problem).last_error.take().is_some() {
+            tracing::debug!("output {} is delivering again", self.name);
+        }
+    }
+
+    /// The latest error since the last delivery.
+    fn last_error(&self) -> Option<String> {
+        lock(&self.problem).last_error.clone()
+    }
+}
+
+pub struct Board {
+    pipeline: String,
+    /// In the manifest's order.
+    pub inputs: Vec<InputStatus>,
+    pub outputs: Vec<Arc<OutputStatus>>,
+    spool: Monitor,
+    capacity_bytes: u64,
+    metrics: Metrics,
+    ready: AtomicBool,
+    /// Why the spool takes no commit.
+    blocked: Mutex<Option<String>>,
+    /// Kept here as well as in the spool, since a full spool is when inputs lose the most.
+    input_losses: Mutex<Losses>,
+}
+
+impl Board {
+    pub fn new(
+        settings: &Settings,
+        spool: Monitor,
+        capacity_bytes: u64,
+    ) -> prometheus::Result<Self> {
+        let spec = &settings.manifest.spec;
+        let metrics = Metrics::new(settings.name())?;
+        let inputs = spec.inputs.iter().map(|input| InputStatus {
+            name: input.name.clone(),
+            events: metrics.input_events.with_label_values(&[&input.name]),
+            lag_bytes: metrics.input_lag_bytes.with_label_values(&[&input.name]),
+        });
+        let outputs = spec.outputs.iter().map(|output| OutputStatus {
+            name: output.name.clone(),
+            delivered: metrics.delivered_events.with_label_values(&[&output.name]),
+            problem: Mutex::default(),
+        });
+        let mut input_losses = spool.usage().losses;
+        input_losses.retain(|name, _| !reason::ALL.contains(&name.as_str()));
+        Ok(Self {
+            pipeline: settings.name().to_owned(),
+            inputs: inputs.collect(),
+            outputs: outputs.map(Arc::new).collect(),
+            spool,
+            capacity_bytes,
+            metrics,
+            ready: AtomicBool::new(false),
+            blocked: Mutex::default(),
+            input_losses: Mutex::new(input_losses),
+        })
+    }
+
+    pub fn set_ready(&self, ready: bool) {
+        self.ready.store(ready, Relaxed);
+    }
+
+    pub fn set_blocked(&self, reason: Option<String>) {
+        *lock(&self.blocked) = reason;
+    }
+
+    pub fn add_input_loss(&self, reason: &str, loss: Loss) {
+        lock(&self.input_losses)
+            .entry(reason.to_owned())
+            .or_default()
+            .add(loss);
+    }
+
+    pub fn delivered_events(&self) -> u64 {
+        self.outputs
+            .iter()
+            .map(|output| output.delivered.get())
+            .sum()
+    }
+
+    fn backlog(&self, output: &OutputStatus) -> Backlog {
+        self.spool.backlog(&output.name).unwrap_or_default()
+    }
+
+    pub fn backlog_is_empty(&self) -> bool {
+        self.outputs
+            .iter()
+            .all(|output| self.backlog(output).events == 0)
+    }
+
+    /// Says in words what remains to be delivered, and why.
+    pub fn describe_backlog(&self) -> String {
+        let waiting = self.outputs.iter().filter_map(|output| {
+            let events = self.backlog(output).events;
+            let cause = output
+                .last_error()
+                .map_or(String::new(), |e| format!(" ({e})"));
+            (events > 0).then(|| format!("{events} events stay spooled for {}{cause}", output.name))
+        });
+        let paused = lock(&self.blocked)
+            .clone()
+            .map(|why| format!("inputs were paused: {why}"));
+        let parts: Vec<_> = waiting.chain(paused).collect();
+        match parts.is_empty() {
+            true => "every spooled event was delivered".to_owned(),
+            false => parts.join("; "),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The figures of one moment, which `/status` shows as JSON and `/metrics` for Prometheus.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use spoolship_spool::reason;
+
+use super::{Board, OutputStatus, lock};
+use crate::clock::now_ns;
+use crate::input;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pipeline: String,
+    version: &'static str,
+    pub spool: SpoolFigures,
+    inputs: Vec<InputFigures>,
+    pub outputs: Vec<OutputFigures>,
+    pub lost: BTreeMap<String, LossFigures>,
+    /// How often a file vanished that may have held more than is known.
+    pub gaps: u64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SpoolFigures {
+    pub disk_bytes: u64,
+    pub capacity_bytes: u64,
+    /// Why inputs are paused, if they are.
+    blocked: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct InputFigures {
+    name: String,
+    events: u64,
+    lag_bytes: i64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OutputFigures {
+    pub name: String,
+    pub depth_events: u64,
+    pub depth_bytes: u64,
+    /// `None` when the disk cannot be read: unknown is not zero.
+    pub oldest_event_age_seconds: Option<f64>,
+    delivered_events: u64,
+    last_error: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct LossFigures {
+    pub events: u64,
+    pub bytes: u64,
+}
+
+impl Board {
+    /// May read frame headers from disk.
+    pub(super) fn status(&self) -> Status {
+        let usage = self.spool.usage();
+        let mut losses = usage.losses;
+        losses.extend(lock(&self.input_losses).clone());
+        // A counter that starts at zero lets `increase` see the first loss.
+        for reason in reason::ALL.into_iter().chain(input::reason::ALL) {
+            losses.entry(reason.to_owned()).or_default();
+        }
+        let gaps = losses
+            .remove(input::reason::GAP)
+            .map_or(0, |gaps| gaps.events);
+        let lost = losses.into_iter().map(|(reason, loss)| {
+            let (events, bytes) = (loss.events, loss.bytes);
+            (reason, LossFigures { events, bytes })
+        });
+        let inputs = self.inputs.iter().map(|input| InputFigures {
+            name: input.name.clone(),
+            events: input.events.get(),
+            lag_bytes: input.lag_bytes.get(),
+        });
+        Status {
+            pipeline: self.pipeline.clone(),
+            version: env!("CARGO_PKG_VERSION"),
+            spool: SpoolFigures {
+                disk_bytes: usage.disk_bytes,
+                capacity_bytes: self.capacity_bytes,
+                blocked: lock(&self.blocked).clone(),
+            },
+            inputs: inputs.collect(),
+            outputs: self
+                .outputs
+                .iter()
+                .map(|o| self.output_figures(o))
+                .collect(),
+            lost: lost.collect(),
+            gaps,
+        }
+    }
+
+    fn output_figures(&self, output: &OutputStatus) -> OutputFigures {
+        let backlog = self.backlog(output);
+        let age = match backlog.events {
+            0 => Ok(Default::default()),
+            _ => self.spool.oldest_event_age(&output.name, now_ns()),
+        };
+        OutputFigures {
+            name: output.name.clone(),
+            depth_events: backlog.events,
+            depth_bytes: backlog.bytes,
+            oldest_event_age_seconds: age.ok().map(|age| age.as_secs_f64()),
+            delivered_events: output.delivered.get(),
+            last_error: output.last_error(),
+        }
+    }
+}

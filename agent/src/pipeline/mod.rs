@@ -1,0 +1,137 @@
+//! Wires inputs, spool and outputs together, each on threads of its own, and runs them to the end.
+
+mod shutdown;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use spoolship_crds::{InputKind, NODE_NAME_ENV, ShipperPipeline};
+use spoolship_spool::{LocalDisk, Options, Spool};
+
+use crate::clock::now_ns;
+use crate::committer::{Committer, CommitterHandle};
+use crate::delivery::{Delivery, DeliveryHandle};
+use crate::error::Error;
+use crate::input::tail::Tailer;
+use crate::input::{Input, InputControl, InputSummary};
+use crate::monitoring::{Board, server};
+use crate::output;
+use crate::pods::{self, PodStore};
+
+use shutdown::Signals;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Follow the inputs until a signal comes.
+    Follow,
+    /// Read what the files hold now, and deliver it.
+    Once,
+}
+
+pub struct Settings {
+    pub manifest: ShipperPipeline,
+    pub data_dir: PathBuf,
+    pub listen: Option<SocketAddr>,
+    pub mode: Mode,
+    pub deadline: Option<Instant>,
+}
+
+impl Settings {
+    pub fn name(&self) -> &str {
+        self.manifest.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    fn spool_options(&self) -> Options {
+        let spec = &self.manifest.spec;
+        let outputs = spec.outputs.iter().map(|output| output.name.clone());
+        Options::new(spec.spool.max_size_bytes(), outputs.collect())
+    }
+}
+
+/// The spool has a folder of its own, which leaves the data folder room for other stores.
+pub fn spool_folder(data_dir: &Path) -> PathBuf {
+    data_dir.join("spool")
+}
+
+struct Running {
+    board: Arc<Board>,
+    control: Arc<InputControl>,
+    input: JoinHandle<Result<InputSummary, Error>>,
+    committer: CommitterHandle,
+    outputs: Vec<DeliveryHandle>,
+}
+
+pub fn run(settings: &Settings) -> Result<(), Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(4)
+        .build()
+        .map_err(Error::system("start the runtime"))?;
+    let result = runtime.block_on(async {
+        let signals = Signals::listen()?;
+        let running = start(settings)?;
+        shutdown::supervise(settings, running, signals).await
+    });
+    runtime.shutdown_background();
+    result
+}
+
+fn start(settings: &Settings) -> Result<Running, Error> {
+    let spec = &settings.manifest.spec;
+    let disk = LocalDisk::lock(&spool_folder(&settings.data_dir))?;
+    let listener = server::bind(settings.listen, settings.mode)?;
+    let options = settings.spool_options();
+    let capacity_bytes = options.max_bytes;
+    let spool = Spool::open(Arc::new(disk), options, now_ns())?;
+    let board = Arc::new(Board::new(settings, spool.monitor(), capacity_bytes)?);
+
+    let mut outputs = Vec::new();
+    for (output, status) in spec.outputs.iter().zip(&board.outputs) {
+        if let Some(sink) = output::build(output, status) {
+            let reader = spool.reader(&output.name)?;
+            outputs.push(Delivery::spawn(reader, sink, status.clone())?);
+        }
+    }
+
+    let control = Arc::new(InputControl::new()?);
+    let node = std::env::var(NODE_NAME_ENV).ok().filter(|n| !n.is_empty());
+    let reads_containers =
+        (spec.inputs.iter()).any(|i| matches!(i.kind(), Some(InputKind::Containers(_))));
+    let pods = node.clone().filter(|_| reads_containers).map(|node| {
+        let store = Arc::new(PodStore::default());
+        tokio::spawn(pods::watch(node, store.clone(), control.clone()));
+        store
+    });
+    let tailer = Tailer::new(settings, node, pods, spool.positions(), board.clone())?;
+
+    let readers = outputs.iter().map(DeliveryHandle::thread).collect();
+    let (committer, intake) = Committer::spawn(spool, board.clone(), readers, control.clone())?;
+    let input = spawn("input", {
+        let control = control.clone();
+        move || tailer.run(intake, &control)
+    })?;
+
+    if let Some(listener) = listener {
+        server::serve(listener, board.clone())?;
+    }
+    board.set_ready(true);
+    tracing::info!("pipeline {} is running", settings.name());
+    Ok(Running {
+        board,
+        control,
+        input,
+        committer,
+        outputs,
+    })
+}
+
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>, Error> {
+    let thread = thread::Builder::new().name(name.to_owned());
+    thread.spawn(work).map_err(Error::system("start a thread"))
+}

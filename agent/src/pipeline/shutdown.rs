@@ -1,0 +1,143 @@
+//! Decides when a run ends, and ends it without losing or resending anything that it need not.
+
+use std::time::{Duration, Instant};
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::sleep;
+
+use super::{Mode, Running, Settings};
+use crate::delivery::DeliveryHandle;
+use crate::error::Error;
+
+const POLL: Duration = Duration::from_millis(5);
+/// A stopping agent collects nothing, so it does not wait out its grace period for a dead output.
+const STALL_PATIENCE: Duration = Duration::from_secs(5);
+/// How long sends already made may take to be acknowledged, once no new ones are made.
+const IN_FLIGHT_PATIENCE: Duration = Duration::from_secs(1);
+/// The part of the grace period that is kept for saving the cursors.
+const CLOSING_TIME: Duration = Duration::from_secs(3);
+
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    pub fn listen() -> Result<Self, Error> {
+        let listen = |kind| signal(kind).map_err(Error::system("listen for signals"));
+        Ok(Self {
+            terminate: listen(SignalKind::terminate())?,
+            interrupt: listen(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Finished,
+    Signalled,
+    TimedOut,
+    /// A part of the pipeline cannot go on.
+    Broken,
+}
+
+pub(super) async fn supervise(
+    settings: &Settings,
+    running: Running,
+    mut signals: Signals,
+) -> Result<(), Error> {
+    let ending = tokio::select! {
+        () = signals.next() => Ending::Signalled,
+        ending = running.wait_for_end(settings) => ending,
+    };
+    running.board.set_ready(false);
+    running.control.stop();
+    let grace = settings.manifest.spec.agent.grace_period();
+    let closing_time = CLOSING_TIME.min(grace / 2);
+    if ending == Ending::Signalled {
+        tracing::info!("stopping: delivering what the grace period allows");
+        tokio::select! {
+            () = signals.next() => {}
+            () = sleep(grace - closing_time) => {}
+            () = running.deliver_until_stalled() => {}
+        }
+    }
+    let complete = running.is_drained();
+
+    running.control.abandon();
+    running.outputs.iter().for_each(DeliveryHandle::stop);
+    let patience = Instant::now() + IN_FLIGHT_PATIENCE.min(closing_time / 3);
+    while Instant::now() < patience && !running.all_have_stopped() {
+        sleep(POLL).await;
+    }
+    let closed = running.committer.close();
+    let summary = running
+        .input
+        .join()
+        .unwrap_or_else(|_| Ok(Default::default()))?;
+    closed?;
+
+    let backlog = running.board.describe_backlog();
+    let incomplete = |what: &str| Err(Error::Incomplete(format!("{what}; {backlog}")));
+    match (ending, settings.mode) {
+        (Ending::Broken, _) => incomplete("an output was closed"),
+        (Ending::TimedOut, _) => incomplete("timed out"),
+        (_, Mode::Once) if !complete || !summary.read_everything => incomplete("interrupted"),
+        (_, Mode::Once) => summary
+            .problem
+            .map_or(Ok(()), |p| Err(Error::Incomplete(p))),
+        (_, Mode::Follow) => {
+            tracing::info!("stopped; {backlog}");
+            Ok(())
+        }
+    }
+}
+
+impl Running {
+    async fn wait_for_end(&self, settings: &Settings) -> Ending {
+        loop {
+            let follows = settings.mode == Mode::Follow;
+            if self.outputs.iter().any(DeliveryHandle::is_finished) {
+                return Ending::Broken;
+            } else if self.is_drained() || (follows && self.input.is_finished()) {
+                return Ending::Finished;
+            } else if settings.deadline.is_some_and(|at| Instant::now() >= at) {
+                return Ending::TimedOut;
+            }
+            sleep(if follows {
+                Duration::from_secs(1)
+            } else {
+                POLL
+            })
+            .await;
+        }
+    }
+
+    fn is_drained(&self) -> bool {
+        self.input.is_finished() && self.committer.is_idle() && self.board.backlog_is_empty()
+    }
+
+    fn all_have_stopped(&self) -> bool {
+        self.input.is_finished()
+            && self.committer.is_idle()
+            && self.outputs.iter().all(DeliveryHandle::is_finished)
+    }
+
+    async fn deliver_until_stalled(&self) {
+        let mut progress = (self.board.delivered_events(), Instant::now());
+        while !self.is_drained() && progress.1.elapsed() < STALL_PATIENCE {
+            sleep(POLL).await;
+            let delivered = self.board.delivered_events();
+            if delivered != progress.0 {
+                progress = (delivered, Instant::now());
+            }
+        }
+    }
+}
