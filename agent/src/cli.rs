@@ -21,6 +21,23 @@ pub enum Command {
     Run(RunArgs),
     /// Check a manifest without running it
     Check(CheckArgs),
+    /// Deliver a stopped agent's backlog to a manifest's outputs, with the inputs off
+    Drain(DrainArgs),
+    /// Look into a spool, or mend it
+    #[command(subcommand)]
+    Spool(SpoolCommand),
+}
+
+#[derive(Subcommand)]
+pub enum SpoolCommand {
+    /// Show the segments, the cursors, the backlog and the files' positions
+    Status(SpoolReportArgs),
+    /// Print undelivered events as JSON lines
+    Dump(DumpArgs),
+    /// Check every frame; exit 1 on damage
+    Verify(SpoolReportArgs),
+    /// Count what damage has cost, and mend the files; the agent must be stopped
+    Repair(RepairArgs),
 }
 
 #[derive(Args)]
@@ -51,9 +68,68 @@ pub struct CheckArgs {
 }
 
 #[derive(Args)]
+pub struct DrainArgs {
+    /// A ShipperPipeline manifest, or - for standard input
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub data: DataDir,
+    /// Exit 1 after this long and leave the rest spooled
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct DataDir {
+    /// The agent's data folder
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: PathBuf,
+}
+
+#[derive(Args)]
+pub struct SpoolReportArgs {
+    #[command(flatten)]
+    pub data: DataDir,
+    #[command(flatten)]
+    pub report: ReportArgs,
+}
+
+#[derive(Args)]
+pub struct DumpArgs {
+    #[command(flatten)]
+    pub data: DataDir,
+    /// Only what this output has not acknowledged [default: what any output has not]
+    #[arg(long, value_name = "NAME")]
+    pub output: Option<String>,
+    /// Only events from this time on: 2026-01-02T03:04:05Z, or 15m for that long ago
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub since: Option<i128>,
+    /// Only events before this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub until: Option<i128>,
+    /// Stop after this many events
+    #[arg(long, visible_alias = "count", value_name = "COUNT")]
+    pub limit: Option<usize>,
+    /// Events are always JSON; accepted like that of the other reports
+    #[arg(short = 'o', value_parser = ["json"], hide = true)]
+    pub format: Option<String>,
+}
+
+#[derive(Args)]
+pub struct RepairArgs {
+    #[command(flatten)]
+    pub spool: SpoolReportArgs,
+    /// Only say what would be done
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Give up the blocks that the disk cannot read, instead of failing on them
+    #[arg(long, conflicts_with = "dry_run")]
+    pub discard_unreadable: bool,
+}
+
+#[derive(Args)]
 pub struct ReportArgs {
     /// The form of the report
-    #[arg(short = 'o', long = "output", value_enum, default_value_t = ReportFormat::Text)]
+    #[arg(short = 'o', long = "format", value_enum, default_value_t = ReportFormat::Text)]
     pub format: ReportFormat,
 }
 
@@ -61,6 +137,18 @@ pub struct ReportArgs {
 pub enum ReportFormat {
     Text,
     Json,
+}
+
+/// Nanoseconds since the Unix epoch.
+fn parse_time(text: &str) -> Result<i128, String> {
+    match (text.parse::<jiff::Timestamp>(), parse_duration(text)) {
+        (Ok(time), _) => Ok(time.as_nanosecond()),
+        (_, Ok(ago)) => Ok(i128::from(crate::clock::now_ns()) - ago.as_nanos() as i128),
+        _ => Err(
+            "write a time with its zone, such as 2026-01-02T03:04:05Z, or a duration such as 15m"
+                .into(),
+        ),
+    }
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, String> {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use spoolship_spool::{Entry, Frame, Mark, Reader};
 
-use crate::error::Error;
+use crate::error::{Error, advice};
 use crate::event::json::JsonEncoder;
 use crate::monitoring::OutputStatus;
 use crate::output::{MAX_BATCHES_IN_FLIGHT, Output, Receipt, Records, Report};
@@ -143,7 +143,7 @@ impl Delivery {
             Ok(Some(Entry::Events(frame))) => (frame.end, Some(frame)),
             Ok(Some(Entry::Gap { end })) => (end, None),
             Err(error) => {
-                self.status.fail(error.to_string());
+                self.status.fail(format!("{error}{}", advice(&error)));
                 self.back_off();
                 return true;
             }

@@ -16,8 +16,10 @@ pub enum Error {
     },
     #[error(transparent)]
     Glob(#[from] spoolship_crds::GlobError),
-    #[error(transparent)]
+    #[error("{}{}", .0, advice(.0))]
     Spool(#[from] spoolship_spool::Error),
+    #[error("the spool has no output named {name:?}; it has: {known}")]
+    UnknownOutput { name: String, known: String },
     #[error("cannot listen on {address}: {source}")]
     Listen {
         address: SocketAddr,
@@ -42,8 +44,21 @@ impl Error {
 
     pub fn exit_code(&self) -> i32 {
         match self {
-            Self::ReadManifest { .. } | Self::Manifest { .. } | Self::Glob(_) => 2,
+            Self::ReadManifest { .. }
+            | Self::Manifest { .. }
+            | Self::Glob(_)
+            | Self::UnknownOutput { .. } => 2,
             _ => 1,
         }
+    }
+}
+
+/// What to do about a disk that keeps failing.
+pub fn advice(error: &spoolship_spool::Error) -> &'static str {
+    match error {
+        spoolship_spool::Error::Io { action: "read", .. } if error.is_device_error() => {
+            "; if this persists, `spoolship spool repair --discard-unreadable` gives those blocks up"
+        }
+        _ => "",
     }
 }

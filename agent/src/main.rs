@@ -13,6 +13,7 @@ mod monitoring;
 mod output;
 mod pipeline;
 mod pods;
+mod progress;
 
 use clap::Parser;
 
@@ -31,6 +32,8 @@ fn main() {
     let result = match cli.command {
         Command::Run(args) => commands::run::run(&args),
         Command::Check(args) => commands::check::check(&args),
+        Command::Drain(args) => commands::run::drain(&args),
+        Command::Spool(command) => commands::spool::run(&command),
     };
     // Exits without waiting for threads, since an output may be stuck in a write.
     std::process::exit(match result {

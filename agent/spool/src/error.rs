@@ -36,6 +36,12 @@ impl Error {
         matches!(self.io_kind(), Some(StorageFull | QuotaExceeded))
     }
 
+    /// Whether the device itself failed.
+    pub fn is_device_error(&self) -> bool {
+        let code = Some(rustix::io::Errno::IO.raw_os_error());
+        matches!(self, Self::Io { source, .. } if source.raw_os_error() == code)
+    }
+
     pub(crate) fn is_not_found(&self) -> bool {
         self.io_kind() == Some(io::ErrorKind::NotFound)
     }

@@ -16,6 +16,7 @@ mod batch;
 mod disk;
 mod error;
 mod format;
+pub mod inspect;
 mod ledger;
 mod local_disk;
 mod log;

@@ -2,13 +2,17 @@
 
 pub mod check;
 pub mod run;
+pub mod spool;
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use serde::Serialize;
 use spoolship_crds::{MAX_MANIFEST_BYTES, ShipperPipeline, parse_manifest};
 
+use crate::cli::{ReportArgs, ReportFormat};
 use crate::error::Error;
 
 fn load_manifest(path: &Path) -> Result<ShipperPipeline, Error> {
@@ -42,6 +46,14 @@ fn read_text(path: &Path) -> io::Result<String> {
 }
 
 /// Writes a result to standard output.
-fn print(text: impl std::fmt::Display) -> Result<(), Error> {
+fn print(text: impl Display) -> Result<(), Error> {
     writeln!(io::stdout(), "{text}").map_err(Error::system("write to standard output"))
+}
+
+/// Writes a result as text or as JSON.
+fn report(args: &ReportArgs, result: &(impl Serialize + Display)) -> Result<(), Error> {
+    match args.format {
+        ReportFormat::Text => print(result),
+        ReportFormat::Json => print(format_args!("{:#}", serde_json::json!(result))),
+    }
 }

@@ -28,7 +28,8 @@ pub trait Input: Send {
 
 #[derive(Default)]
 pub struct InputSummary {
-    pub read_everything: bool,
+    /// It was stopped before it had read everything.
+    pub interrupted: bool,
     /// The last thing that could not be read.
     pub problem: Option<String>,
 }

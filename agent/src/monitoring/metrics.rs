@@ -5,9 +5,11 @@ use std::sync::Mutex;
 
 use prometheus::core::Collector;
 use prometheus::{
-    GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result, TextEncoder,
+    Counter, GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
+    TextEncoder,
 };
 
+use super::disk::DiskMetrics;
 use super::lock;
 use super::status::Status;
 
@@ -16,6 +18,7 @@ pub struct Metrics {
     pub input_events: IntCounterVec,
     pub input_lag_bytes: IntGaugeVec,
     pub delivered_events: IntCounterVec,
+    pub disk: DiskMetrics,
     /// Locked so that two scrapes cannot both add the same increase.
     derived: Mutex<Derived>,
 }
@@ -30,19 +33,22 @@ struct Derived {
     lost_events: IntCounterVec,
     lost_bytes: IntCounterVec,
     gaps: IntCounter,
+    blocked_seconds: Counter,
+    damaged_frames: IntCounter,
+    unreadable_segments: IntGauge,
 }
 
 /// Makes metrics and registers them.
-struct Factory(Registry);
+pub(super) struct Factory(Registry);
 
 impl Factory {
-    fn add<C: Collector + Clone + 'static>(&self, metric: Result<C>) -> Result<C> {
+    pub fn add<C: Collector + Clone + 'static>(&self, metric: Result<C>) -> Result<C> {
         let metric = metric?;
         self.0.register(Box::new(metric.clone()))?;
         Ok(metric)
     }
 
-    fn counters(&self, name: &str, label: &str, help: &str) -> Result<IntCounterVec> {
+    pub fn counters(&self, name: &str, label: &str, help: &str) -> Result<IntCounterVec> {
         self.add(IntCounterVec::new(Opts::new(name, help), &[label]))
     }
 
@@ -55,7 +61,18 @@ impl Metrics {
     pub fn new(pipeline: &str) -> Result<Self> {
         let labels = HashMap::from([("pipeline".to_owned(), pipeline.to_owned())]);
         let make = Factory(Registry::new_custom(None, Some(labels))?);
+        let info = Opts::new(
+            "spoolship_queue_info",
+            "The queue's type and the format version that it writes.",
+        )
+        .const_label("type", "disk")
+        .const_label(
+            "format_version",
+            spoolship_spool::FORMAT_VERSION.to_string(),
+        );
+        make.add(IntGauge::with_opts(info))?.set(1);
         Ok(Self {
+            disk: DiskMetrics::new(&make)?,
             input_events: make.counters(
                 "spoolship_input_events_total",
                 "input",
@@ -119,6 +136,18 @@ impl Derived {
                 "reason",
                 "Bytes discarded, or gone before they were read, over the life of the spool.",
             )?,
+            blocked_seconds: make.add(Counter::new(
+                "spoolship_queue_blocked_seconds_total",
+                "Time that inputs were paused because the spool was full or failing.",
+            ))?,
+            damaged_frames: make.add(IntCounter::new(
+                "spoolship_queue_damaged_frames_total",
+                "Damaged stretches of the spool that readers have stepped over.",
+            ))?,
+            unreadable_segments: make.add(IntGauge::new(
+                "spoolship_queue_unreadable_segments",
+                "Segments left untouched: of an unknown format version, or of another spool.",
+            ))?,
             gaps: make.add(IntCounter::new(
                 "spoolship_input_gaps_total",
                 "Times that a log file vanished which may have held an unknown amount unread.",
@@ -140,11 +169,16 @@ impl Derived {
         }
         self.disk_bytes.set(status.spool.disk_bytes as i64);
         self.capacity_bytes.set(status.spool.capacity_bytes as i64);
-        for (reason, loss) in &status.lost {
+        for (reason, loss) in &status.losses.lost {
             raise(&self.lost_events.with_label_values(&[reason]), loss.events);
             raise(&self.lost_bytes.with_label_values(&[reason]), loss.bytes);
         }
-        raise(&self.gaps, status.gaps);
+        raise(&self.gaps, status.losses.gaps);
+        raise(&self.damaged_frames, status.spool.damaged_frames);
+        let newly_blocked = status.spool.blocked_seconds - self.blocked_seconds.get();
+        self.blocked_seconds.inc_by(newly_blocked.max(0.0));
+        self.unreadable_segments
+            .set(status.spool.unreadable_segments as i64);
     }
 }
 

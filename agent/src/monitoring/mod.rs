@@ -1,11 +1,13 @@
 //! What the agent shows of itself: every thread posts to the [`Board`], and the server reads it.
 
+mod disk;
 mod metrics;
 pub mod server;
 mod status;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use prometheus::{IntCounter, IntGauge};
 use spoolship_spool::{Backlog, Loss, Losses, Monitor, reason};
@@ -13,7 +15,8 @@ use spoolship_spool::{Backlog, Loss, Losses, Monitor, reason};
 use crate::logging::Throttle;
 use crate::pipeline::Settings;
 
-use metrics::Metrics;
+pub use metrics::Metrics;
+pub use status::LossReport;
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -58,6 +61,27 @@ impl OutputStatus {
     }
 }
 
+#[derive(Default)]
+struct Blocked {
+    /// Why the spool takes no commit, and since when.
+    now: Option<(String, Instant)>,
+    before: Duration,
+}
+
+impl Blocked {
+    fn reason(&self) -> Option<String> {
+        self.now.as_ref().map(|(reason, _)| reason.clone())
+    }
+
+    fn total(&self) -> Duration {
+        self.before
+            + self
+                .now
+                .as_ref()
+                .map_or(Duration::ZERO, |(_, since)| since.elapsed())
+    }
+}
+
 pub struct Board {
     pipeline: String,
     /// In the manifest's order.
@@ -67,20 +91,15 @@ pub struct Board {
     capacity_bytes: u64,
     metrics: Metrics,
     ready: AtomicBool,
-    /// Why the spool takes no commit.
-    blocked: Mutex<Option<String>>,
+    blocked: Mutex<Blocked>,
     /// Kept here as well as in the spool, since a full spool is when inputs lose the most.
     input_losses: Mutex<Losses>,
 }
 
 impl Board {
-    pub fn new(
-        settings: &Settings,
-        spool: Monitor,
-        capacity_bytes: u64,
-    ) -> prometheus::Result<Self> {
+    pub fn new(settings: &Settings, metrics: Metrics, spool: Monitor, capacity_bytes: u64) -> Self {
         let spec = &settings.manifest.spec;
-        let metrics = Metrics::new(settings.name())?;
+
         let inputs = spec.inputs.iter().map(|input| InputStatus {
             name: input.name.clone(),
             events: metrics.input_events.with_label_values(&[&input.name]),
@@ -93,7 +112,7 @@ impl Board {
         });
         let mut input_losses = spool.usage().losses;
         input_losses.retain(|name, _| !reason::ALL.contains(&name.as_str()));
-        Ok(Self {
+        Self {
             pipeline: settings.name().to_owned(),
             inputs: inputs.collect(),
             outputs: outputs.map(Arc::new).collect(),
@@ -103,7 +122,7 @@ impl Board {
             ready: AtomicBool::new(false),
             blocked: Mutex::default(),
             input_losses: Mutex::new(input_losses),
-        })
+        }
     }
 
     pub fn set_ready(&self, ready: bool) {
@@ -111,7 +130,9 @@ impl Board {
     }
 
     pub fn set_blocked(&self, reason: Option<String>) {
-        *lock(&self.blocked) = reason;
+        let mut blocked = lock(&self.blocked);
+        blocked.before = blocked.total();
+        blocked.now = reason.map(|reason| (reason, Instant::now()));
     }
 
     pub fn add_input_loss(&self, reason: &str, loss: Loss) {
@@ -132,10 +153,12 @@ impl Board {
         self.spool.backlog(&output.name).unwrap_or_default()
     }
 
-    pub fn backlog_is_empty(&self) -> bool {
+    /// Over all outputs.
+    pub fn backlog_events(&self) -> u64 {
         self.outputs
             .iter()
-            .all(|output| self.backlog(output).events == 0)
+            .map(|output| self.backlog(output).events)
+            .sum()
     }
 
     /// Says in words what remains to be delivered, and why.
@@ -148,7 +171,7 @@ impl Board {
             (events > 0).then(|| format!("{events} events stay spooled for {}{cause}", output.name))
         });
         let paused = lock(&self.blocked)
-            .clone()
+            .reason()
             .map(|why| format!("inputs were paused: {why}"));
         let parts: Vec<_> = waiting.chain(paused).collect();
         match parts.is_empty() {

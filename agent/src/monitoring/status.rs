@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use spoolship_spool::reason;
+use spoolship_spool::{Loss, Losses, reason};
 
 use super::{Board, OutputStatus, lock};
 use crate::clock::now_ns;
@@ -17,9 +17,8 @@ pub struct Status {
     pub spool: SpoolFigures,
     inputs: Vec<InputFigures>,
     pub outputs: Vec<OutputFigures>,
-    pub lost: BTreeMap<String, LossFigures>,
-    /// How often a file vanished that may have held more than is known.
-    pub gaps: u64,
+    #[serde(flatten)]
+    pub losses: LossReport,
 }
 
 #[derive(Serialize)]
@@ -29,6 +28,9 @@ pub struct SpoolFigures {
     pub capacity_bytes: u64,
     /// Why inputs are paused, if they are.
     blocked: Option<String>,
+    pub blocked_seconds: f64,
+    pub damaged_frames: u64,
+    pub unreadable_segments: u64,
 }
 
 #[derive(Serialize)]
@@ -51,10 +53,36 @@ pub struct OutputFigures {
     last_error: Option<String>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct LossFigures {
     pub events: u64,
     pub bytes: u64,
+}
+
+#[derive(Serialize)]
+pub struct LossReport {
+    pub lost: BTreeMap<String, LossFigures>,
+    /// How often a file vanished that may have held more than is known.
+    pub gaps: u64,
+}
+
+impl LossReport {
+    pub fn new(mut losses: Losses) -> Self {
+        // A counter that starts at zero lets `increase` see the first loss.
+        for reason in reason::ALL.into_iter().chain(input::reason::ALL) {
+            losses.entry(reason.to_owned()).or_default();
+        }
+        let gaps = losses
+            .remove(input::reason::GAP)
+            .map_or(0, |gaps| gaps.events);
+        let lost = losses
+            .into_iter()
+            .map(|(reason, Loss { events, bytes })| (reason, LossFigures { events, bytes }));
+        Self {
+            lost: lost.collect(),
+            gaps,
+        }
+    }
 }
 
 impl Board {
@@ -63,29 +91,23 @@ impl Board {
         let usage = self.spool.usage();
         let mut losses = usage.losses;
         losses.extend(lock(&self.input_losses).clone());
-        // A counter that starts at zero lets `increase` see the first loss.
-        for reason in reason::ALL.into_iter().chain(input::reason::ALL) {
-            losses.entry(reason.to_owned()).or_default();
-        }
-        let gaps = losses
-            .remove(input::reason::GAP)
-            .map_or(0, |gaps| gaps.events);
-        let lost = losses.into_iter().map(|(reason, loss)| {
-            let (events, bytes) = (loss.events, loss.bytes);
-            (reason, LossFigures { events, bytes })
-        });
         let inputs = self.inputs.iter().map(|input| InputFigures {
             name: input.name.clone(),
             events: input.events.get(),
             lag_bytes: input.lag_bytes.get(),
         });
+        let blocked = lock(&self.blocked).reason();
+        let blocked_seconds = lock(&self.blocked).total().as_secs_f64();
         Status {
             pipeline: self.pipeline.clone(),
             version: env!("CARGO_PKG_VERSION"),
             spool: SpoolFigures {
                 disk_bytes: usage.disk_bytes,
                 capacity_bytes: self.capacity_bytes,
-                blocked: lock(&self.blocked).clone(),
+                blocked,
+                blocked_seconds,
+                damaged_frames: usage.damaged_frames,
+                unreadable_segments: usage.unreadable_segments,
             },
             inputs: inputs.collect(),
             outputs: self
@@ -93,8 +115,7 @@ impl Board {
                 .iter()
                 .map(|o| self.output_figures(o))
                 .collect(),
-            lost: lost.collect(),
-            gaps,
+            losses: LossReport::new(losses),
         }
     }
 

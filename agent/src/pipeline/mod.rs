@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use spoolship_crds::{InputKind, NODE_NAME_ENV, ShipperPipeline};
-use spoolship_spool::{LocalDisk, Options, Spool};
+use spoolship_crds::{self as crds, FreeSpace, NODE_NAME_ENV, ShipperPipeline};
+use spoolship_spool::{LocalDisk, MinFree, Options, Spool, WhenFull};
 
 use crate::clock::now_ns;
 use crate::committer::{Committer, CommitterHandle};
@@ -17,7 +17,7 @@ use crate::delivery::{Delivery, DeliveryHandle};
 use crate::error::Error;
 use crate::input::tail::Tailer;
 use crate::input::{Input, InputControl, InputSummary};
-use crate::monitoring::{Board, server};
+use crate::monitoring::{Board, Metrics, server};
 use crate::output;
 use crate::pods::{self, PodStore};
 
@@ -29,6 +29,8 @@ pub enum Mode {
     Follow,
     /// Read what the files hold now, and deliver it.
     Once,
+    /// Read nothing, and deliver the backlog.
+    Drain,
 }
 
 pub struct Settings {
@@ -47,7 +49,20 @@ impl Settings {
     fn spool_options(&self) -> Options {
         let spec = &self.manifest.spec;
         let outputs = spec.outputs.iter().map(|output| output.name.clone());
-        Options::new(spec.spool.max_size_bytes(), outputs.collect())
+        Options {
+            whole_pipeline: self.mode != Mode::Drain,
+            removed_output_grace: spec.spool.removed_output_grace(),
+            when_full: match spec.spool.when_full.unwrap_or_default() {
+                crds::WhenFull::Block => WhenFull::Block,
+                crds::WhenFull::DropOldest => WhenFull::DropOldest,
+                crds::WhenFull::DropNewest => WhenFull::DropNewest,
+            },
+            min_free: match spec.spool.min_free_space() {
+                FreeSpace::Bytes(bytes) => MinFree::Bytes(bytes),
+                FreeSpace::Percent(percent) => MinFree::Percent(percent.into()),
+            },
+            ..Options::new(spec.spool.max_size_bytes(), outputs.collect())
+        }
     }
 }
 
@@ -85,8 +100,14 @@ fn start(settings: &Settings) -> Result<Running, Error> {
     let listener = server::bind(settings.listen, settings.mode)?;
     let options = settings.spool_options();
     let capacity_bytes = options.max_bytes;
-    let spool = Spool::open(Arc::new(disk), options, now_ns())?;
-    let board = Arc::new(Board::new(settings, spool.monitor(), capacity_bytes)?);
+    let metrics = Metrics::new(settings.name())?;
+    let spool = Spool::open(Arc::new(metrics.disk.meter(disk)), options, now_ns())?;
+    let board = Arc::new(Board::new(
+        settings,
+        metrics,
+        spool.monitor(),
+        capacity_bytes,
+    ));
 
     let mut outputs = Vec::new();
     for (output, status) in spec.outputs.iter().zip(&board.outputs) {
@@ -97,21 +118,15 @@ fn start(settings: &Settings) -> Result<Running, Error> {
     }
 
     let control = Arc::new(InputControl::new()?);
-    let node = std::env::var(NODE_NAME_ENV).ok().filter(|n| !n.is_empty());
-    let reads_containers =
-        (spec.inputs.iter()).any(|i| matches!(i.kind(), Some(InputKind::Containers(_))));
-    let pods = node.clone().filter(|_| reads_containers).map(|node| {
-        let store = Arc::new(PodStore::default());
-        tokio::spawn(pods::watch(node, store.clone(), control.clone()));
-        store
-    });
-    let tailer = Tailer::new(settings, node, pods, spool.positions(), board.clone())?;
+    let tailer =
+        (settings.mode != Mode::Drain).then(|| build_tailer(settings, &spool, &board, &control));
+    let tailer = tailer.transpose()?;
 
     let readers = outputs.iter().map(DeliveryHandle::thread).collect();
     let (committer, intake) = Committer::spawn(spool, board.clone(), readers, control.clone())?;
     let input = spawn("input", {
         let control = control.clone();
-        move || tailer.run(intake, &control)
+        move || tailer.map_or(Ok(InputSummary::default()), |t| t.run(intake, &control))
     })?;
 
     if let Some(listener) = listener {
@@ -126,6 +141,29 @@ fn start(settings: &Settings) -> Result<Running, Error> {
         committer,
         outputs,
     })
+}
+
+fn build_tailer(
+    settings: &Settings,
+    spool: &Spool,
+    board: &Arc<Board>,
+    control: &Arc<InputControl>,
+) -> Result<Tailer, Error> {
+    let node = std::env::var(NODE_NAME_ENV)
+        .ok()
+        .filter(|node| !node.is_empty());
+    let reads_containers = settings
+        .manifest
+        .spec
+        .inputs
+        .iter()
+        .any(|i| i.containers.is_some());
+    let pods = node.clone().filter(|_| reads_containers).map(|node| {
+        let store = Arc::new(PodStore::default());
+        tokio::spawn(pods::watch(node, store.clone(), control.clone()));
+        store
+    });
+    Tailer::new(settings, node, pods, spool.positions(), board.clone())
 }
 
 pub fn spawn<T: Send + 'static>(

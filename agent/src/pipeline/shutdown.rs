@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use super::{Mode, Running, Settings};
 use crate::delivery::DeliveryHandle;
 use crate::error::Error;
+use crate::progress;
 
 const POLL: Duration = Duration::from_millis(5);
 /// A stopping agent collects nothing, so it does not wait out its grace period for a dead output.
@@ -89,8 +90,10 @@ pub(super) async fn supervise(
     match (ending, settings.mode) {
         (Ending::Broken, _) => incomplete("an output was closed"),
         (Ending::TimedOut, _) => incomplete("timed out"),
-        (_, Mode::Once) if !complete || !summary.read_everything => incomplete("interrupted"),
-        (_, Mode::Once) => summary
+        (_, Mode::Once | Mode::Drain) if !complete || summary.interrupted => {
+            incomplete("interrupted")
+        }
+        (_, Mode::Once | Mode::Drain) => summary
             .problem
             .map_or(Ok(()), |p| Err(Error::Incomplete(p))),
         (_, Mode::Follow) => {
@@ -102,8 +105,13 @@ pub(super) async fn supervise(
 
 impl Running {
     async fn wait_for_end(&self, settings: &Settings) -> Ending {
+        let follows = settings.mode == Mode::Follow;
+        let drains = settings.mode == Mode::Drain;
+        let bar = drains.then(|| progress::events(self.board.backlog_events()));
         loop {
-            let follows = settings.mode == Mode::Follow;
+            if let Some(bar) = &bar {
+                bar.set_position(self.board.delivered_events());
+            }
             if self.outputs.iter().any(DeliveryHandle::is_finished) {
                 return Ending::Broken;
             } else if self.is_drained() || (follows && self.input.is_finished()) {
@@ -121,7 +129,7 @@ impl Running {
     }
 
     fn is_drained(&self) -> bool {
-        self.input.is_finished() && self.committer.is_idle() && self.board.backlog_is_empty()
+        self.input.is_finished() && self.committer.is_idle() && self.board.backlog_events() == 0
     }
 
     fn all_have_stopped(&self) -> bool {

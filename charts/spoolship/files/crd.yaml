@@ -973,7 +973,7 @@ spec:
                       description: Reads lines from files on the node.
                       properties:
                         exclude:
-                          description: Globs of the files to skip, matched against the whole path.
+                          description: Globs of the files to skip. One without a / is matched against the name, in any folder.
                           items:
                             maxLength: 1024
                             type: string
@@ -1132,10 +1132,26 @@ spec:
                     x-kubernetes-validations:
                     - message: write a size from 8Mi to 1Pi, such as 512Mi or 2Gi
                       rule: 'type(self) == int ? self >= 8388608 && self <= 1125899906842624 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''8Mi'')) && !quantity(self).isGreaterThan(quantity(''1Pi''))'
+                  minFreeSpace:
+                    description: 'The spool counts as full once the disk''s free space is down to this size or percentage, so that it does not make kubelet evict pods. Default: 15%.'
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a percentage below 100%, such as 15%, or a size up to 1Pi, such as 2Gi
+                      rule: 'type(self) == int ? self >= 0 && self <= 1125899906842624 : self.matches(''^[1-9]?[0-9]%$'') || (self.matches(''^[+]?[.]?[0-9]'') && !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isGreaterThan(quantity(''1Pi'')))'
+                  removedOutputGrace:
+                    description: 'How long the backlog of a removed output is kept while there is room, from 0s to 8760h. Default: 24h.'
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration from 0s to 8760h, such as 30m or 24h
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) <= duration('8760h')
                   whenFull:
-                    description: 'What a full spool does. Block pauses the inputs. Default: Block.'
+                    description: 'What a full spool does. Block pauses the inputs; DropOldest and DropNewest discard events and count them. Default: Block.'
                     enum:
                     - Block
+                    - DropOldest
+                    - DropNewest
                     type: string
                 type: object
             required:

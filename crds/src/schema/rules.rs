@@ -44,6 +44,19 @@ pub const MAX_SIZE: Rule = Rule {
     message: "write a size from 8Mi to 1Pi, such as 512Mi or 2Gi",
 };
 
+pub const MIN_FREE_SPACE: Rule = Rule {
+    cel: "type(self) == int ? self >= 0 && self <= 1125899906842624 \
+          : self.matches('^[1-9]?[0-9]%$') \
+          || (self.matches('^[+]?[.]?[0-9]') && !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) \
+          && !quantity(self).isGreaterThan(quantity('1Pi')))",
+    message: "write a percentage below 100%, such as 15%, or a size up to 1Pi, such as 2Gi",
+};
+
+pub const GRACE: Rule = Rule {
+    cel: "self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) <= duration('8760h')",
+    message: "write a duration from 0s to 8760h, such as 30m or 24h",
+};
+
 pub const FLUSH_INTERVAL: Rule = Rule {
     cel: "self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') \
           && duration(self) >= duration('1ms') && duration(self) <= duration('1m')",

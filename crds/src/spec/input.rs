@@ -86,10 +86,21 @@ pub struct FilesInput {
     /// Globs of the files to read, absolute in a cluster. * stays within a folder; ** crosses them.
     #[schemars(length(min = 1, max = 32), transform = each(formats::PATH))]
     pub paths: Vec<String>,
-    /// Globs of the files to skip, matched against the whole path.
+    /// Globs of the files to skip. One without a / is matched against the name, in any folder.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), transform = each(formats::PATH))]
     pub exclude: Vec<String>,
+}
+
+impl FilesInput {
+    /// The globs of `exclude`, as they are matched against a whole path.
+    pub fn exclusions(&self) -> Vec<String> {
+        let anywhere = |glob: &String| match glob.contains('/') {
+            true => glob.clone(),
+            false => format!("**/{glob}"),
+        };
+        self.exclude.iter().map(anywhere).collect()
+    }
 }
 
 fn wildcard_matches(pattern: &str, name: &str) -> bool {

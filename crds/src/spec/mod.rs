@@ -5,6 +5,9 @@ mod input;
 mod output;
 mod spool;
 
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,10 +17,10 @@ pub use input::{ContainersInput, FilesInput, Input, InputKind, NamespaceFilter};
 pub use output::{
     Compression, FileOutput, KafkaOutput, Output, OutputKind, Partitioning, StdoutOutput,
 };
-pub use spool::{SpoolSpec, WhenFull};
+pub use spool::{FreeSpace, SpoolSpec, WhenFull};
 
-use crate::ShipperPipelineStatus;
 use crate::schema::{keyed_by_name, rule, rules};
+use crate::{ShipperPipelineStatus, parse_duration, parse_quantity};
 
 /// What to collect on each node, and where to send it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -49,4 +52,17 @@ pub struct ShipperPipelineSpec {
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// The default also stands in for a value that validation refuses.
+fn duration_or(text: Option<&str>, default: Duration) -> Duration {
+    text.and_then(|text| parse_duration(text).ok())
+        .unwrap_or(default)
+}
+
+/// The default also stands in for a value that validation refuses.
+fn quantity_or(quantity: Option<&Quantity>, default: u64) -> u64 {
+    quantity
+        .and_then(|quantity| parse_quantity(&quantity.0).ok())
+        .unwrap_or(default)
 }

@@ -4,12 +4,16 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{duration_or, quantity_or};
+use crate::parse_quantity;
 use crate::schema::{formats, rule, rules, text};
-use crate::{parse_duration, parse_quantity};
 
 const DEFAULT_HOST_PATH: &str = "/var/lib/spoolship";
 const DEFAULT_MAX_SIZE_BYTES: u64 = 1 << 30;
 const DEFAULT_FLUSH_INTERVAL: Duration = Duration::from_millis(100);
+const DEFAULT_REMOVED_OUTPUT_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
+/// Kubelet evicts below 10% of the node's file system, and below 15% of the one that holds images.
+const DEFAULT_MIN_FREE_SPACE: FreeSpace = FreeSpace::Percent(15);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -22,9 +26,20 @@ pub struct SpoolSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = rule(rules::MAX_SIZE))]
     pub max_size: Option<Quantity>,
-    /// What a full spool does. Block pauses the inputs. Default: Block.
+    /// What a full spool does. Block pauses the inputs; DropOldest and DropNewest discard events
+    /// and count them. Default: Block.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when_full: Option<WhenFull>,
+    /// The spool counts as full once the disk's free space is down to this size or percentage,
+    /// so that it does not make kubelet evict pods. Default: 15%.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), transform = rule(rules::MIN_FREE_SPACE))]
+    pub min_free_space: Option<Quantity>,
+    /// How long the backlog of a removed output is kept while there is room, from 0s to 8760h.
+    /// Default: 24h.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), transform = rule(rules::GRACE))]
+    pub removed_output_grace: Option<String>,
     /// The longest that a line waits to be synced to disk, from 1ms to 1m. Default: 100ms.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), transform = rule(rules::FLUSH_INTERVAL))]
@@ -37,25 +52,48 @@ impl Default for SpoolSpec {
             host_path: DEFAULT_HOST_PATH.to_owned(),
             max_size: None,
             when_full: None,
+            min_free_space: None,
+            removed_output_grace: None,
             flush_interval: None,
         }
     }
 }
 
 impl SpoolSpec {
-    /// The default stands in for a value that validation refuses.
     pub fn max_size_bytes(&self) -> u64 {
-        let size = self.max_size.as_ref();
-        size.and_then(|size| parse_quantity(&size.0).ok())
-            .unwrap_or(DEFAULT_MAX_SIZE_BYTES)
+        quantity_or(self.max_size.as_ref(), DEFAULT_MAX_SIZE_BYTES)
     }
 
-    /// The default stands in for a value that validation refuses.
     pub fn flush_interval(&self) -> Duration {
-        let interval = self.flush_interval.as_deref();
-        interval
-            .and_then(|interval| parse_duration(interval).ok())
-            .unwrap_or(DEFAULT_FLUSH_INTERVAL)
+        duration_or(self.flush_interval.as_deref(), DEFAULT_FLUSH_INTERVAL)
+    }
+
+    pub fn removed_output_grace(&self) -> Duration {
+        duration_or(
+            self.removed_output_grace.as_deref(),
+            DEFAULT_REMOVED_OUTPUT_GRACE,
+        )
+    }
+
+    pub fn min_free_space(&self) -> FreeSpace {
+        let space = self.min_free_space.as_ref();
+        space
+            .and_then(|space| FreeSpace::parse(&space.0))
+            .unwrap_or(DEFAULT_MIN_FREE_SPACE)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FreeSpace {
+    Bytes(u64),
+    Percent(u8),
+}
+
+impl FreeSpace {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let percent = (0..100).find(|percent| text == format!("{percent}%"));
+        let bytes = parse_quantity(text).ok().filter(|bytes| *bytes <= 1 << 50);
+        percent.map(Self::Percent).or(bytes.map(Self::Bytes))
     }
 }
 
@@ -63,4 +101,6 @@ impl SpoolSpec {
 pub enum WhenFull {
     #[default]
     Block,
+    DropOldest,
+    DropNewest,
 }

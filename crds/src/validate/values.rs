@@ -9,8 +9,8 @@ use super::Problems;
 use super::shape::Checker;
 use crate::schema::{formats, rules};
 use crate::{
-    AgentSpec, ContainersInput, FilesInput, Resources, ShipperPipeline, ShipperPipelineSpec,
-    SpoolSpec, compile_globs, parse_duration, parse_quantity_millis,
+    AgentSpec, ContainersInput, FilesInput, FreeSpace, Resources, ShipperPipeline,
+    ShipperPipelineSpec, SpoolSpec, compile_globs, parse_duration, parse_quantity_millis,
 };
 
 pub fn check(pipeline: &ShipperPipeline, checker: &mut Checker) -> Problems {
@@ -87,8 +87,8 @@ fn check_outputs(spec: &ShipperPipelineSpec, problems: &mut Problems) {
 }
 
 pub fn reads(files: &FilesInput, path: &Path) -> bool {
-    let any = |globs| compile_globs(globs).is_ok_and(|globs| globs.is_match(path));
-    any(&files.paths) && !any(&files.exclude)
+    let any = |globs: &[String]| compile_globs(globs).is_ok_and(|globs| globs.is_match(path));
+    any(&files.paths) && !any(&files.exclusions())
 }
 
 fn check_spool(spool: &SpoolSpec, problems: &mut Problems) {
@@ -97,6 +97,14 @@ fn check_spool(spool: &SpoolSpec, problems: &mut Problems) {
         && !parse_quantity_millis(&size.0).is_ok_and(|size| size_millis.contains(&size))
     {
         problems.add("spec.spool.maxSize", rules::MAX_SIZE.message);
+    }
+    if (spool.min_free_space.as_ref()).is_some_and(|space| FreeSpace::parse(&space.0).is_none()) {
+        problems.add("spec.spool.minFreeSpace", rules::MIN_FREE_SPACE.message);
+    }
+    if let Some(grace) = &spool.removed_output_grace
+        && !parse_duration(grace).is_ok_and(|grace| grace <= Duration::from_secs(8760 * 3600))
+    {
+        problems.add("spec.spool.removedOutputGrace", rules::GRACE.message);
     }
     let intervals = Duration::from_millis(1)..=Duration::from_secs(60);
     if let Some(interval) = &spool.flush_interval

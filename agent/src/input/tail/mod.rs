@@ -35,6 +35,7 @@ use context::{Context, descriptor_budget};
 use discovery::{GlobScanner, PodFolders, Selection, Sources, list_log_folder};
 use guard::Guard;
 use position::SourceKey;
+pub use position::{FileProgress, describe_position};
 use source::Source;
 use watcher::{Change, Target, Watcher};
 
@@ -364,7 +365,7 @@ impl Input for Tailer {
         }
         self.submit(&intake)?;
         Ok(InputSummary {
-            read_everything,
+            interrupted: !read_everything,
             problem: self.context.problem.take(),
         })
     }

@@ -203,3 +203,29 @@ impl FilePosition {
         self.anchors.retain(|anchor| anchor.offset < to.offset);
     }
 }
+
+/// How far a file has been read, for people.
+#[derive(serde::Serialize)]
+pub struct FileProgress {
+    pub path: String,
+    pub offset: u64,
+    /// As last seen.
+    pub size: u64,
+}
+
+/// `None` for a position that is not a file's.
+pub fn describe_position(key: &[u8], value: &[u8]) -> Option<FileProgress> {
+    let (source, Part::File(_)) = SourceKey::decode(key)? else {
+        return None;
+    };
+    let position = FilePosition::decode(value).ok()?;
+    Some(FileProgress {
+        path: source
+            .path()
+            .join(position.path())
+            .to_string_lossy()
+            .into_owned(),
+        offset: position.offset,
+        size: position.size,
+    })
+}

@@ -129,12 +129,13 @@ impl FilesRule {
             };
             (folder, depth)
         });
-        // A bare name such as `*.gz` is excluded in every folder.
-        let exclusions = spec.exclude.iter().map(|glob| match glob.contains('/') {
-            true if glob.starts_with("**") => glob.clone(),
-            true => pattern(glob),
-            false => format!("**/{glob}"),
-        });
+        let exclusions = spec
+            .exclusions()
+            .into_iter()
+            .map(|glob| match glob.starts_with("**") {
+                true => glob,
+                false => pattern(&glob),
+            });
         Ok(Self {
             walks: walks.collect(),
             include: compile_globs(spec.paths.iter().map(pattern))?,

@@ -99,7 +99,8 @@ impl Source {
     pub fn refresh(&mut self, now: Instant) {
         let is_container = self.container.is_some();
         for file in &mut self.files {
-            if !(is_container && file.position.sealed) && !file.refresh(now) {
+            let may_grow = !(is_container && file.position.sealed);
+            if may_grow && !file.refresh(now) {
                 self.needs_listing = true;
             }
         }
