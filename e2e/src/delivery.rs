@@ -79,7 +79,7 @@ pub fn is_agent(container: &Container) -> bool {
     container.namespace == OPERATOR_NAMESPACE && container.name == "spoolship-agent"
 }
 
-fn container_of(record: &Record) -> Result<Container> {
+pub fn container_of(record: &Record) -> Result<Container> {
     let field = |pointer| text(&record.event, pointer).map(String::from);
     Ok(Container {
         node: field("/host/name")?,

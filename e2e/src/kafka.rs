@@ -10,6 +10,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
+use crate::command::output;
 use crate::lab::Lab;
 
 /// How pods reach the broker.
@@ -44,6 +45,16 @@ impl<'a> Kafka<'a> {
 
     pub fn resume(&self) -> Result<()> {
         self.0.script("kafka.sh", &["start"]).map(drop)
+    }
+
+    /// Runs `action` while the broker takes the pods' records but none of its answers reaches them.
+    pub fn while_muted<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<T> {
+        let rule = "OUTPUT --protocol tcp --source-port 9092 --jump DROP".split(' ');
+        let iptables = |verb| output(self.0.command("iptables").arg(verb).args(rule.clone()));
+        iptables("--insert")?;
+        let result = action();
+        iptables("--delete")?;
+        result
     }
 
     pub fn create_topic(&self, topic: &str, partitions: u32) -> Result<()> {

@@ -28,7 +28,7 @@ pub fn install_chart(lab: &Lab) -> Result<()> {
 }
 
 fn block() -> Result<String> {
-    let readme = fs::read_to_string(repository().join("README.md"))?;
+    let readme = fs::read_to_string(repository().join("README.md")).context("README.md")?;
     let block = readme
         .split_once(OPENING)
         .and_then(|(_, rest)| rest.split_once("```"))

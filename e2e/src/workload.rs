@@ -175,7 +175,7 @@ fn stream_of(number: u64) -> &'static str {
 
 /// Text that JSON must escape. One line in 200 is long enough for the runtime to split twice,
 /// and is made of three-byte characters so that splits fall inside them.
-fn numbered_line(number: u64) -> String {
+pub fn numbered_line(number: u64) -> String {
     let padding = if number.is_multiple_of(200) {
         14_000
     } else {

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use spoolship_e2e::delivery::{Delivery, is_agent};
+use spoolship_e2e::delivery::{Delivery, container_of, is_agent};
 use spoolship_e2e::kafka::Kafka;
 use spoolship_e2e::kubectl::text;
 use spoolship_e2e::lab::{Lab, NODES, OPERATOR_NAMESPACE};
 use spoolship_e2e::pod_logs::{self, PodLogs};
 use spoolship_e2e::prometheus::Prometheus;
 use spoolship_e2e::wait::wait_for;
-use spoolship_e2e::workload::{self, while_writing};
+use spoolship_e2e::workload::{self, Writer, while_writing};
 use spoolship_e2e::{audit, quickstart};
 
 use crate::job::{Job, Outage, PIPELINE, TOPIC};
@@ -50,6 +50,9 @@ fn the_quickstart_loses_no_line(lab: &Lab) -> Result<()> {
         after.count(),
         after.resends
     ));
+
+    job.provoke_resend().context("losing an acknowledgement")?;
+    report("a line whose acknowledgement was lost came again under its id".into());
 
     job.edit_spec().context("editing the spec")?;
     job.delete_daemon_set().context("deleting the DaemonSet")?;
@@ -212,6 +215,37 @@ impl<'a> Job<'a> {
             ensure!(fresh, "a record's timestamp is not the time of sending");
         }
         Ok(delivery)
+    }
+
+    /// The outage need not cause a duplicate, so this makes sure that there is one to check.
+    fn provoke_resend(&mut self) -> Result<()> {
+        let lab = self.lab;
+        let agent = lab.ready_agents(PIPELINE)?.remove(0);
+        let writer = &mut self.writers[0];
+        let copies = |writer: &Writer| -> Result<usize> {
+            let line = workload::numbered_line(writer.written);
+            let mut records = self.kafka.read(TOPIC)?;
+            records.retain(|record| {
+                record.event["message"] == *line
+                    && container_of(record).is_ok_and(|from| from == writer.container)
+            });
+            Ok(records.len())
+        };
+        self.kafka.while_muted(|| {
+            writer.write(lab, 1)?;
+            wait_for("Kafka to take the line", || {
+                ensure!(copies(writer)? == 1, "it has not");
+                Ok(())
+            })?;
+            let pod = ["pod", &agent.name, "--namespace", OPERATOR_NAMESPACE];
+            lab.kubectl(&[&["delete", "--now"], &pod[..]].concat())
+        })?;
+        wait_for("the line to be sent again", || {
+            ensure!(copies(writer)? > 1, "Kafka has it once");
+            Ok(())
+        })?;
+        ensure!(self.wait_for_delivery()?.resends > 0, "no id came twice");
+        Ok(())
     }
 
     fn edit_spec(&mut self) -> Result<()> {
