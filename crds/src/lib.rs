@@ -7,6 +7,7 @@
 mod crd;
 mod globs;
 mod manifest;
+mod regexes;
 mod schema;
 mod spec;
 mod status;
@@ -17,6 +18,7 @@ mod yaml;
 pub use crd::crd_yaml;
 pub use globs::{GlobError, compile_globs, fixed_folder};
 pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest};
+pub use regexes::{RegexError, compile_regex, compile_regex_set};
 pub use spec::*;
 pub use status::{AgentCounts, ShipperPipelineStatus};
 pub use units::{UnitError, parse_duration, parse_quantity, parse_quantity_millis};
@@ -30,6 +32,10 @@ pub const NODE_NAME_ENV: &str = "SPOOLSHIP_NODE_NAME";
 pub const NAMESPACE_ENV: &str = "SPOOLSHIP_NAMESPACE";
 /// The label that names the pipeline on everything that the operator makes.
 pub const PIPELINE_LABEL: &str = "spoolship.dev/pipeline";
+/// The annotation with which a pod opts out of collection.
+pub const EXCLUDE_ANNOTATION: &str = "spoolship.dev/exclude";
+/// The annotation with which a pod chooses its multiline preset.
+pub const MULTILINE_ANNOTATION: &str = "spoolship.dev/multiline";
 /// Where an agent's pod has its manifest.
 pub const AGENT_CONFIG_DIR: &str = "/etc/spoolship";
 /// Where an agent's pod has its spool.

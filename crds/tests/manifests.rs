@@ -92,6 +92,31 @@ fn accessors_prefer_what_is_written() {
 }
 
 #[test]
+fn inputs_have_defaults_and_prefer_what_is_written() {
+    let containers = |fields: &str| {
+        let manifest = MINIMAL.replace("containers: {}", &format!("containers: {{{fields}}}"));
+        let mut spec = parse_manifest(&manifest).unwrap().spec;
+        spec.inputs.remove(0).containers.unwrap()
+    };
+    let plain = containers("multiline: {preset: Go}");
+    let multiline = plain.lines.multiline.as_ref().unwrap();
+    assert_eq!(multiline.timeout(), Duration::from_secs(1));
+    assert_eq!(multiline.max_size_bytes(), 512 << 10);
+    assert_eq!(plain.lines.max_line_bytes(), 512 << 10);
+    assert_eq!(plain.lines.max_deleted_bytes(), 256 << 20);
+    assert!(plain.selects_container("app") && !plain.attaches_annotation("team"));
+
+    let chosen = containers(
+        "since: '1970-01-01T01:00:01.5+01:00', rateLimit: {bytesPerSecond: 2Ki}, maxLineSize: 4096, \
+         annotations: ['a.io/*'], containerNames: {exclude: ['istio-*']}",
+    );
+    assert_eq!(chosen.since_ns(), Some(1_500_000_000));
+    assert_eq!(chosen.lines.max_line_bytes(), 4096);
+    assert!(chosen.attaches_annotation("a.io/team") && !chosen.selects_container("istio-proxy"));
+    assert_eq!(chosen.rate_limit.unwrap().burst_bytes(), 2048);
+}
+
+#[test]
 fn text_survives_writing_and_reading() {
     let mut pipeline = parse_manifest(MINIMAL).unwrap();
     let texts = [

@@ -11,12 +11,15 @@ use prometheus::{
 
 use super::disk::DiskMetrics;
 use super::lock;
+use super::namespaces::NamespaceMetrics;
 use super::status::Status;
 
 pub struct Metrics {
     registry: Registry,
     pub input_events: IntCounterVec,
+    pub input_filtered_events: IntCounterVec,
     pub input_lag_bytes: IntGaugeVec,
+    pub namespaces: NamespaceMetrics,
     pub delivered_events: IntCounterVec,
     pub disk: DiskMetrics,
     /// Locked so that two scrapes cannot both add the same increase.
@@ -78,6 +81,12 @@ impl Metrics {
                 "input",
                 "Events spooled.",
             )?,
+            input_filtered_events: make.counters(
+                "spoolship_input_filtered_events_total",
+                "input",
+                "Events that an input's own rules kept out of the spool.",
+            )?,
+            namespaces: NamespaceMetrics::new(&make)?,
             input_lag_bytes: make.gauges(
                 "spoolship_input_lag_bytes",
                 "input",

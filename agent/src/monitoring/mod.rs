@@ -2,6 +2,7 @@
 
 mod disk;
 mod metrics;
+mod namespaces;
 pub mod server;
 mod status;
 
@@ -16,6 +17,7 @@ use crate::logging::Throttle;
 use crate::pipeline::Settings;
 
 pub use metrics::Metrics;
+pub use namespaces::NamespaceCounters;
 pub use status::LossReport;
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -25,6 +27,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct InputStatus {
     pub name: String,
     pub events: IntCounter,
+    pub filtered: IntCounter,
     pub lag_bytes: IntGauge,
 }
 
@@ -103,6 +106,7 @@ impl Board {
         let inputs = spec.inputs.iter().map(|input| InputStatus {
             name: input.name.clone(),
             events: metrics.input_events.with_label_values(&[&input.name]),
+            filtered: (metrics.input_filtered_events).with_label_values(&[&input.name]),
             lag_bytes: metrics.input_lag_bytes.with_label_values(&[&input.name]),
         });
         let outputs = spec.outputs.iter().map(|output| OutputStatus {
@@ -123,6 +127,12 @@ impl Board {
             blocked: Mutex::default(),
             input_losses: Mutex::new(input_losses),
         }
+    }
+
+    /// For the input at this index. Files outside any namespace have the empty one.
+    pub fn namespace_counters(&self, input: usize, namespace: &str) -> NamespaceCounters {
+        let input = &self.inputs[input].name;
+        self.metrics.namespaces.counters(input, namespace)
     }
 
     pub fn set_ready(&self, ready: bool) {

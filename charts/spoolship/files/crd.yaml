@@ -933,9 +933,117 @@ spec:
                     containers:
                       description: Reads the logs of the node's containers.
                       properties:
+                        annotations:
+                          description: 'Keys of the pod annotations to attach to events, where * stands for any text. Default: none.'
+                          items:
+                            maxLength: 317
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write an annotation's key, with * for any text, such as example.com/*
+                              rule: self.matches(r'^[-A-Za-z0-9_./*]+$')
+                          maxItems: 64
+                          type: array
+                        containerNames:
+                          description: 'Which containers to read, by name. Default: all.'
+                          properties:
+                            exclude:
+                              description: Containers to skip even if they are included, where * stands for any text.
+                              items:
+                                maxLength: 63
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write a container's name, with * for any text, such as istio-*
+                                  rule: self.matches(r'^[-a-z0-9*]+$')
+                              maxItems: 128
+                              type: array
+                            include:
+                              description: 'Containers to read, where * stands for any text. Default: all.'
+                              items:
+                                maxLength: 63
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write a container's name, with * for any text, such as istio-*
+                                  rule: self.matches(r'^[-a-z0-9*]+$')
+                              maxItems: 128
+                              minItems: 1
+                              type: array
+                          type: object
+                        excludeLines:
+                          description: Regular expressions. Lines that match one are skipped, even if they are included.
+                          items:
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a regular expression that is not empty
+                              rule: '!self.matches(r''^$'')'
+                          maxItems: 32
+                          type: array
                         includeAgentLogs:
                           description: 'Also read the logs of Spoolship''s agents. Default: false.'
                           type: boolean
+                        includeLines:
+                          description: Regular expressions. If there are any, only lines that match one are kept.
+                          items:
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a regular expression that is not empty
+                              rule: '!self.matches(r''^$'')'
+                          maxItems: 32
+                          type: array
+                        keepEmptyLines:
+                          description: 'Make events of empty lines too. Default: false.'
+                          type: boolean
+                        maxDeletedSize:
+                          description: 'How much of deleted files the input holds open while it cannot read them. From 0 to 1Pi. Default: 256Mi.'
+                          maxLength: 32
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a size from 0 to 1Pi, such as 256Mi
+                            rule: 'type(self) == int ? self >= 0 && self <= 1125899906842624 : self.matches(''^[+]?[.]?[0-9]'') && !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isGreaterThan(quantity(''1Pi''))'
+                        maxLineSize:
+                          description: 'A longer line is split into flagged parts. From 1Ki to 8Mi. Default: 512Ki.'
+                          maxLength: 32
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a size from 1Ki to 8Mi, such as 512Ki
+                            rule: 'type(self) == int ? self >= 1024 && self <= 8388608 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''8Mi''))'
+                        multiline:
+                          description: 'Joins the lines of a stack trace, or of any other record, into one event. Default: off.'
+                          properties:
+                            maxSize:
+                              description: 'The most that is joined into one event, from 1Ki to 8Mi. Default: 512Ki.'
+                              maxLength: 32
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: write a size from 1Ki to 8Mi, such as 512Ki
+                                rule: 'type(self) == int ? self >= 1024 && self <= 8388608 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''8Mi''))'
+                            preset:
+                              description: The language whose stack traces are joined.
+                              enum:
+                              - Java
+                              - Python
+                              - Go
+                              - DotNet
+                              type: string
+                            startPattern:
+                              description: A regular expression for the first line of an event. Other lines join the one before.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a regular expression that is not empty
+                                rule: '!self.matches(r''^$'')'
+                            timeout:
+                              description: 'How long an event waits for its next line, from 10ms to 1m. Default: 1s.'
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a duration from 10ms to 1m, such as 500ms or 2s
+                                rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('10ms') && duration(self) <= duration('1m')
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of preset and startPattern
+                            rule: has(self.preset) != has(self.startPattern)
                         namespaces:
                           description: 'Which namespaces to read. Default: all.'
                           properties:
@@ -960,6 +1068,134 @@ spec:
                               maxItems: 128
                               minItems: 1
                               type: array
+                            selector:
+                              description: 'Labels that a namespace must have as well. Default: any.'
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that must all hold.
+                                  items:
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        maxLength: 317
+                                        type: string
+                                        x-kubernetes-validations:
+                                        - message: write a key of up to 63 letters, digits and inner -_. after an optional domain, such as example.com/team
+                                          rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                                        - message: use a domain of at most 253 characters
+                                          rule: '!self.matches(r''^[-a-z0-9.]{254}'')'
+                                      operator:
+                                        description: How the label relates to the values. NotIn also holds where the label is missing.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: At least one for In and NotIn, and none for the others.
+                                        items:
+                                          maxLength: 63
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: 'write a label value: letters, digits and inner hyphens, underscores and dots'
+                                            rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                                        maxItems: 32
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: In and NotIn need values; Exists and DoesNotExist take none
+                                      rule: (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) && size(self.values) > 0)
+                                  maxItems: 16
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    maxLength: 63
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: 'write a label value: letters, digits and inner hyphens, underscores and dots'
+                                      rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                                  description: Labels that must all be there, with these values.
+                                  maxProperties: 32
+                                  type: object
+                              type: object
+                          type: object
+                        podSelector:
+                          description: 'Which pods to read, by their labels. Default: all.'
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    maxLength: 317
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: write a key of up to 63 letters, digits and inner -_. after an optional domain, such as example.com/team
+                                      rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
+                                    - message: use a domain of at most 253 characters
+                                      rule: '!self.matches(r''^[-a-z0-9.]{254}'')'
+                                  operator:
+                                    description: How the label relates to the values. NotIn also holds where the label is missing.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: At least one for In and NotIn, and none for the others.
+                                    items:
+                                      maxLength: 63
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write a label value: letters, digits and inner hyphens, underscores and dots'
+                                        rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                                    maxItems: 32
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) && size(self.values) > 0)
+                              maxItems: 16
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                                x-kubernetes-validations:
+                                - message: 'write a label value: letters, digits and inner hyphens, underscores and dots'
+                                  rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+                              description: Labels that must all be there, with these values.
+                              maxProperties: 32
+                              type: object
+                          type: object
+                        rateLimit:
+                          description: 'How fast each container is read. Its excess waits in its own files. Default: no limit.'
+                          properties:
+                            burst:
+                              description: 'How much may be read at once after a quiet time, from 1Ki to 1Ti. Default: one second''s worth.'
+                              maxLength: 32
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: write a size from 1Ki to 1Ti, such as 1Mi
+                                rule: 'type(self) == int ? self >= 1024 && self <= 1099511627776 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''1Ti''))'
+                            bytesPerSecond:
+                              description: The lasting rate, from 1Ki to 1Ti.
+                              maxLength: 32
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: write a size from 1Ki to 1Ti, such as 1Mi
+                                rule: 'type(self) == int ? self >= 1024 && self <= 1099511627776 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''1Ti''))'
+                          required:
+                          - bytesPerSecond
                           type: object
                         root:
                           description: 'The folder in which kubelet keeps pod logs. Default: /var/log/pods.'
@@ -968,10 +1204,23 @@ spec:
                           x-kubernetes-validations:
                           - message: write a path that is not empty and has no control characters
                             rule: self.matches(r'^[^\x00-\x1f]+$')
+                        since:
+                          description: Skips lines that were written before this RFC 3339 time.
+                          maxLength: 35
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write an RFC 3339 time, such as 2026-01-02T03:00:00Z
+                            rule: self.matches(r'^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9]([.][0-9]{1,9})?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$')
+                          - message: write a date that exists, in the years 1970 to 2199
+                            rule: timestamp(self) >= timestamp('1970-01-01T00:00:00Z') && timestamp(self) < timestamp('2200-01-01T00:00:00Z')
                       type: object
                     files:
                       description: Reads lines from files on the node.
                       properties:
+                        encoding:
+                          description: 'The files'' character set, by a WHATWG label such as windows-1252 or Shift_JIS. Default: UTF-8, or UTF-16 after its byte order mark.'
+                          maxLength: 32
+                          type: string
                         exclude:
                           description: Globs of the files to skip. One without a / is matched against the name, in any folder.
                           items:
@@ -982,6 +1231,79 @@ spec:
                               rule: self.matches(r'^[^\x00-\x1f]+$')
                           maxItems: 32
                           type: array
+                        excludeLines:
+                          description: Regular expressions. Lines that match one are skipped, even if they are included.
+                          items:
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a regular expression that is not empty
+                              rule: '!self.matches(r''^$'')'
+                          maxItems: 32
+                          type: array
+                        includeLines:
+                          description: Regular expressions. If there are any, only lines that match one are kept.
+                          items:
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a regular expression that is not empty
+                              rule: '!self.matches(r''^$'')'
+                          maxItems: 32
+                          type: array
+                        keepEmptyLines:
+                          description: 'Make events of empty lines too. Default: false.'
+                          type: boolean
+                        maxDeletedSize:
+                          description: 'How much of deleted files the input holds open while it cannot read them. From 0 to 1Pi. Default: 256Mi.'
+                          maxLength: 32
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a size from 0 to 1Pi, such as 256Mi
+                            rule: 'type(self) == int ? self >= 0 && self <= 1125899906842624 : self.matches(''^[+]?[.]?[0-9]'') && !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isGreaterThan(quantity(''1Pi''))'
+                        maxLineSize:
+                          description: 'A longer line is split into flagged parts. From 1Ki to 8Mi. Default: 512Ki.'
+                          maxLength: 32
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a size from 1Ki to 8Mi, such as 512Ki
+                            rule: 'type(self) == int ? self >= 1024 && self <= 8388608 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''8Mi''))'
+                        multiline:
+                          description: 'Joins the lines of a stack trace, or of any other record, into one event. Default: off.'
+                          properties:
+                            maxSize:
+                              description: 'The most that is joined into one event, from 1Ki to 8Mi. Default: 512Ki.'
+                              maxLength: 32
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: write a size from 1Ki to 8Mi, such as 512Ki
+                                rule: 'type(self) == int ? self >= 1024 && self <= 8388608 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''8Mi''))'
+                            preset:
+                              description: The language whose stack traces are joined.
+                              enum:
+                              - Java
+                              - Python
+                              - Go
+                              - DotNet
+                              type: string
+                            startPattern:
+                              description: A regular expression for the first line of an event. Other lines join the one before.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a regular expression that is not empty
+                                rule: '!self.matches(r''^$'')'
+                            timeout:
+                              description: 'How long an event waits for its next line, from 10ms to 1m. Default: 1s.'
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a duration from 10ms to 1m, such as 500ms or 2s
+                                rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('10ms') && duration(self) <= duration('1m')
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of preset and startPattern
+                            rule: has(self.preset) != has(self.startPattern)
                         paths:
                           description: Globs of the files to read, absolute in a cluster. * stays within a folder; ** crosses them.
                           items:
@@ -993,6 +1315,12 @@ spec:
                           maxItems: 32
                           minItems: 1
                           type: array
+                        startAt:
+                          description: 'Where reading starts in files that are older than the spool. Default: Beginning.'
+                          enum:
+                          - Beginning
+                          - End
+                          type: string
                       required:
                       - paths
                       type: object

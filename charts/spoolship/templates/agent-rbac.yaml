@@ -17,9 +17,9 @@ metadata:
   labels:
     {{- include "spoolship.labels" . | nindent 4 }}
 rules:
-  # For pod labels. An agent asks only for its own node's pods, which RBAC cannot express.
+  # For labels. An agent asks only for its own node's pods, which RBAC cannot express.
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, namespaces]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

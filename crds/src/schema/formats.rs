@@ -171,3 +171,36 @@ pub const IMAGE: Format = Format {
         "write an image reference without spaces, such as example.com/spoolship:1.0",
     )],
 };
+
+pub const CONTAINER_PATTERN: Format = Format {
+    max_length: 63,
+    tests: &[(
+        Require("^[-a-z0-9*]+$"),
+        "write a container's name, with * for any text, such as istio-*",
+    )],
+};
+
+pub const ANNOTATION_PATTERN: Format = Format {
+    max_length: 317,
+    tests: &[(
+        Require("^[-A-Za-z0-9_./*]+$"),
+        "write an annotation's key, with * for any text, such as example.com/*",
+    )],
+};
+
+/// The syntax is not CEL's, so only `validate` can check it.
+pub const REGEX: Format = Format {
+    max_length: 1024,
+    tests: &[(Forbid("^$"), "write a regular expression that is not empty")],
+};
+
+pub const TIME: Format = Format {
+    max_length: 35,
+    tests: &[(
+        Require(concat!(
+            "^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9]([.][0-9]{1,9})?",
+            "(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$"
+        )),
+        "write an RFC 3339 time, such as 2026-01-02T03:00:00Z",
+    )],
+};

@@ -75,3 +75,49 @@ pub const OWN_LABELS: Rule = Rule {
     message: "labels under spoolship.dev/, controller-revision-hash and pod-template-generation \
               are set for you: use another key",
 };
+
+pub const ONE_MULTILINE_KIND: Rule = Rule {
+    cel: "has(self.preset) != has(self.startPattern)",
+    message: "set exactly one of preset and startPattern",
+};
+
+pub const MULTILINE_TIMEOUT: Rule = Rule {
+    cel: "self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') \
+          && duration(self) >= duration('10ms') && duration(self) <= duration('1m')",
+    message: "write a duration from 10ms to 1m, such as 500ms or 2s",
+};
+
+pub const EVENT_SIZE: Rule = Rule {
+    cel: "type(self) == int ? self >= 1024 && self <= 8388608 \
+          : !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) \
+          && !quantity(self).isLessThan(quantity('1Ki')) \
+          && !quantity(self).isGreaterThan(quantity('8Mi'))",
+    message: "write a size from 1Ki to 8Mi, such as 512Ki",
+};
+
+pub const DELETED_SIZE: Rule = Rule {
+    cel: "type(self) == int ? self >= 0 && self <= 1125899906842624 \
+          : self.matches('^[+]?[.]?[0-9]') && !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) \
+          && !quantity(self).isGreaterThan(quantity('1Pi'))",
+    message: "write a size from 0 to 1Pi, such as 256Mi",
+};
+
+pub const RATE: Rule = Rule {
+    cel: "type(self) == int ? self >= 1024 && self <= 1099511627776 \
+          : !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) \
+          && !quantity(self).isLessThan(quantity('1Ki')) \
+          && !quantity(self).isGreaterThan(quantity('1Ti'))",
+    message: "write a size from 1Ki to 1Ti, such as 1Mi",
+};
+
+pub const SINCE: Rule = Rule {
+    cel: "timestamp(self) >= timestamp('1970-01-01T00:00:00Z') \
+          && timestamp(self) < timestamp('2200-01-01T00:00:00Z')",
+    message: "write a date that exists, in the years 1970 to 2199",
+};
+
+pub const SELECTOR_VALUES: Rule = Rule {
+    cel: "(self.operator == 'In' || self.operator == 'NotIn') \
+          == (has(self.values) && size(self.values) > 0)",
+    message: "In and NotIn need values; Exists and DoesNotExist take none",
+};

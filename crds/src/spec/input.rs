@@ -1,10 +1,16 @@
+use encoding_rs::Encoding;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::{LabelSelector, LineRules, is_default, quantity_or};
 use crate::schema::{each, formats, rule, rules, text};
 
 const DEFAULT_POD_LOG_ROOT: &str = "/var/log/pods";
+const LEAST_RATE_BYTES: u64 = 1 << 10;
+/// The start of the year 2200, well within what nanoseconds in an `i64` can hold.
+const END_OF_SINCE_NS: i64 = 7_258_118_400_000_000_000;
 
 /// A source of events: a name and exactly one kind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +57,25 @@ pub struct ContainersInput {
     /// Also read the logs of Spoolship's agents. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub include_agent_logs: Option<bool>,
+    /// Which pods to read, by their labels. Default: all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_selector: Option<LabelSelector>,
+    /// Which containers to read, by name. Default: all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub container_names: ContainerFilter,
+    /// Skips lines that were written before this RFC 3339 time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = text(formats::TIME), transform = rule(rules::SINCE))]
+    pub since: Option<String>,
+    /// Keys of the pod annotations to attach to events, where * stands for any text. Default: none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), transform = each(formats::ANNOTATION_PATTERN))]
+    pub annotations: Vec<String>,
+    /// How fast each container is read. Its excess waits in its own files. Default: no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate_limit: Option<RateLimit>,
+    #[serde(flatten)]
+    pub lines: LineRules,
 }
 
 impl ContainersInput {
@@ -62,10 +87,26 @@ impl ContainersInput {
         self.include_agent_logs.unwrap_or(false)
     }
 
+    /// By name alone: `namespaces.selector` must match as well.
     pub fn selects_namespace(&self, namespace: &str) -> bool {
-        let NamespaceFilter { include, exclude } = &self.namespaces;
-        let any = |patterns: &[String]| patterns.iter().any(|p| wildcard_matches(p, namespace));
-        include.as_deref().is_none_or(any) && !any(exclude)
+        let filter = &self.namespaces;
+        selects(filter.include.as_deref(), &filter.exclude, namespace)
+    }
+
+    pub fn selects_container(&self, name: &str) -> bool {
+        let filter = &self.container_names;
+        selects(filter.include.as_deref(), &filter.exclude, name)
+    }
+
+    pub fn attaches_annotation(&self, key: &str) -> bool {
+        selects(Some(&self.annotations), &[], key)
+    }
+
+    /// `since`, in nanoseconds from the Unix epoch.
+    pub fn since_ns(&self) -> Option<i64> {
+        let since: Timestamp = self.since.as_ref()?.parse().ok()?;
+        let since_ns = i64::try_from(since.as_nanosecond()).ok()?;
+        (0..END_OF_SINCE_NS).contains(&since_ns).then_some(since_ns)
     }
 }
 
@@ -79,9 +120,47 @@ pub struct NamespaceFilter {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128), transform = each(formats::NAMESPACE_PATTERN))]
     pub exclude: Vec<String>,
+    /// Labels that a namespace must have as well. Default: any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<LabelSelector>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ContainerFilter {
+    /// Containers to read, where * stands for any text. Default: all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 128), transform = each(formats::CONTAINER_PATTERN))]
+    pub include: Option<Vec<String>>,
+    /// Containers to skip even if they are included, where * stands for any text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 128), transform = each(formats::CONTAINER_PATTERN))]
+    pub exclude: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RateLimit {
+    /// The lasting rate, from 1Ki to 1Ti.
+    #[schemars(transform = rule(rules::RATE))]
+    pub bytes_per_second: Quantity,
+    /// How much may be read at once after a quiet time, from 1Ki to 1Ti. Default: one second's worth.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = rule(rules::RATE))]
+    pub burst: Option<Quantity>,
+}
+
+impl RateLimit {
+    pub fn bytes_per_second(&self) -> u64 {
+        quantity_or(Some(&self.bytes_per_second), LEAST_RATE_BYTES)
+    }
+
+    pub fn burst_bytes(&self) -> u64 {
+        quantity_or(self.burst.as_ref(), self.bytes_per_second())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct FilesInput {
     /// Globs of the files to read, absolute in a cluster. * stays within a folder; ** crosses them.
     #[schemars(length(min = 1, max = 32), transform = each(formats::PATH))]
@@ -90,9 +169,36 @@ pub struct FilesInput {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), transform = each(formats::PATH))]
     pub exclude: Vec<String>,
+    /// Where reading starts in files that are older than the spool. Default: Beginning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_at: Option<StartAt>,
+    /// The files' character set, by a WHATWG label such as windows-1252 or Shift_JIS. Default:
+    /// UTF-8, or UTF-16 after its byte order mark.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub encoding: Option<String>,
+    #[serde(flatten)]
+    pub lines: LineRules,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum StartAt {
+    #[default]
+    Beginning,
+    End,
 }
 
 impl FilesInput {
+    pub fn start_at(&self) -> StartAt {
+        self.start_at.unwrap_or_default()
+    }
+
+    /// Never ISO-2022-JP, whose shift state would be lost by resuming in the middle of a file.
+    pub fn encoding(&self) -> Option<&'static Encoding> {
+        Encoding::for_label_no_replacement(self.encoding.as_ref()?.as_bytes())
+            .filter(|encoding| *encoding != encoding_rs::ISO_2022_JP)
+    }
+
     /// The globs of `exclude`, as they are matched against a whole path.
     pub fn exclusions(&self) -> Vec<String> {
         let anywhere = |glob: &String| match glob.contains('/') {
@@ -101,6 +207,11 @@ impl FilesInput {
         };
         self.exclude.iter().map(anywhere).collect()
     }
+}
+
+fn selects(include: Option<&[String]>, exclude: &[String], name: &str) -> bool {
+    let any = |patterns: &[String]| patterns.iter().any(|p| wildcard_matches(p, name));
+    include.is_none_or(any) && !any(exclude)
 }
 
 fn wildcard_matches(pattern: &str, name: &str) -> bool {

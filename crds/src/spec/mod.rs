@@ -2,7 +2,9 @@
 
 mod agent;
 mod input;
+mod lines;
 mod output;
+mod selector;
 mod spool;
 
 use std::time::Duration;
@@ -13,10 +15,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use agent::{AgentSpec, Resources};
-pub use input::{ContainersInput, FilesInput, Input, InputKind, NamespaceFilter};
+pub use input::{
+    ContainerFilter, ContainersInput, FilesInput, Input, InputKind, NamespaceFilter, RateLimit,
+    StartAt,
+};
+pub use lines::{LineRules, Multiline, MultilinePreset};
 pub use output::{
     Compression, FileOutput, KafkaOutput, Output, OutputKind, Partitioning, StdoutOutput,
 };
+pub use selector::{LabelOperator, LabelRequirement, LabelSelector};
 pub use spool::{FreeSpace, SpoolSpec, WhenFull};
 
 use crate::schema::{keyed_by_name, rule, rules};

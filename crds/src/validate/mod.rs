@@ -2,6 +2,7 @@
 //! by what a pod can mount.
 
 mod cluster;
+mod inputs;
 mod shape;
 mod values;
 

@@ -5,58 +5,23 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::Problems;
 use super::shape::Checker;
+use super::{Problems, inputs};
 use crate::schema::{formats, rules};
 use crate::{
-    AgentSpec, ContainersInput, FilesInput, FreeSpace, Resources, ShipperPipeline,
-    ShipperPipelineSpec, SpoolSpec, compile_globs, parse_duration, parse_quantity_millis,
+    AgentSpec, FilesInput, FreeSpace, Resources, ShipperPipeline, ShipperPipelineSpec, SpoolSpec,
+    compile_globs, parse_duration, parse_quantity_millis,
 };
 
 pub fn check(pipeline: &ShipperPipeline, checker: &mut Checker) -> Problems {
     let mut problems = Problems::default();
-    check_inputs(&pipeline.spec, &mut problems);
+    inputs::check(&pipeline.spec, checker, &mut problems);
     check_outputs(&pipeline.spec, &mut problems);
     check_spool(&pipeline.spec.spool, &mut problems);
     check_agent(&pipeline.spec.agent, &mut problems);
     check_resources(&pipeline.spec.agent.resources, &mut problems);
     check_keys(pipeline, checker, &mut problems);
     problems
-}
-
-fn check_inputs(spec: &ShipperPipelineSpec, problems: &mut Problems) {
-    let prints = spec.outputs.iter().any(|output| output.stdout.is_some());
-    for (index, input) in spec.inputs.iter().enumerate() {
-        let path = format!("spec.inputs[{index}]");
-        if input.kind().is_none() {
-            problems.add(&path, rules::ONE_INPUT_KIND.message);
-        }
-        if prints
-            && input
-                .containers
-                .as_ref()
-                .is_some_and(ContainersInput::includes_agent_logs)
-        {
-            problems.add(
-                format!("{path}.containers.includeAgentLogs"),
-                rules::NO_FEEDBACK.message,
-            );
-        }
-        let Some(files) = &input.files else { continue };
-        for (field, globs) in [("paths", &files.paths), ("exclude", &files.exclude)] {
-            for (index, glob) in globs.iter().enumerate() {
-                let path = format!("{path}.files.{field}[{index}]");
-                if let Err(error) = compile_globs([glob]) {
-                    problems.add(path, error.to_string());
-                } else if glob.ends_with('/') {
-                    problems.add(
-                        path,
-                        "matches no file: end it with a file's name, such as *.log",
-                    );
-                }
-            }
-        }
-    }
 }
 
 fn check_outputs(spec: &ShipperPipelineSpec, problems: &mut Problems) {
