@@ -48,7 +48,12 @@ pub struct Intake {
 impl Intake {
     /// An input reads only while there is room, and is woken when there is room again.
     pub fn has_room(&self) -> bool {
-        self.gate.waiting_bytes.load(SeqCst) < MAX_WAITING_BYTES && !self.gate.blocked.load(SeqCst)
+        self.gate.waiting_bytes.load(SeqCst) < MAX_WAITING_BYTES && !self.is_blocked()
+    }
+
+    /// Whether the spool is full or failing, rather than only busy.
+    pub fn is_blocked(&self) -> bool {
+        self.gate.blocked.load(SeqCst)
     }
 
     pub fn submit(&self, submission: Submission) {

@@ -16,6 +16,8 @@ pub enum Error {
     },
     #[error(transparent)]
     Glob(#[from] spoolship_crds::GlobError),
+    #[error(transparent)]
+    Regex(#[from] spoolship_crds::RegexError),
     #[error("{}{}", .0, advice(.0))]
     Spool(#[from] spoolship_spool::Error),
     #[error("the spool has no output named {name:?}; it has: {known}")]
@@ -47,6 +49,7 @@ impl Error {
             Self::ReadManifest { .. }
             | Self::Manifest { .. }
             | Self::Glob(_)
+            | Self::Regex(_)
             | Self::UnknownOutput { .. } => 2,
             _ => 1,
         }

@@ -160,7 +160,8 @@ fn build_tailer(
         .any(|i| i.containers.is_some());
     let pods = node.clone().filter(|_| reads_containers).map(|node| {
         let store = Arc::new(PodStore::default());
-        tokio::spawn(pods::watch(node, store.clone(), control.clone()));
+        let inputs = settings.manifest.spec.inputs.clone();
+        tokio::spawn(pods::watch(node, inputs, store.clone(), control.clone()));
         store
     });
     Tailer::new(settings, node, pods, spool.positions(), board.clone())

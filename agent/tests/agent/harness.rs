@@ -174,6 +174,13 @@ impl Sandbox {
         self.expect_exit(0, "run pipeline.yaml --data-dir data --once --timeout 80s")
     }
 
+    /// Shows that a later run finds nothing to send again.
+    #[track_caller]
+    pub fn run_once_after(&self, agent: Agent) {
+        agent.terminate();
+        self.run_once();
+    }
+
     /// Runs `spoolship spool ARGUMENTS` and parses its report.
     #[track_caller]
     pub fn spool_report(&self, code: i32, arguments: &str) -> Value {
@@ -242,8 +249,10 @@ pub struct Agent {
 impl Agent {
     pub const ARGUMENTS: &str = "run pipeline.yaml --data-dir data --listen 127.0.0.1:0";
 
-    pub fn pid(&self) -> u32 {
-        self.child.id()
+    pub fn open_files(&self) -> Vec<String> {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap();
+        let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        targets.map(|path| path.display().to_string()).collect()
     }
 
     pub fn log(&self) -> String {

@@ -3,6 +3,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod command_line;
+mod containers;
+mod files;
 mod harness;
 mod kafka;
+mod lines;
 mod spool_tools;

@@ -1,15 +1,25 @@
 //! One container: what its log folder's names say, and what the API server adds.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use spoolship_crds::ContainersInput;
 
 use crate::event::Origin;
-use crate::pods::{ContainerInfo, PodStore};
+use crate::pods::{ContainerInfo, Labels, PodStore};
 
 /// Kubelet keeps the logs of the last two runs; a few more ids cover a backlog.
 const MAX_RUN_IDS: usize = 8;
+
+/// The kinds that have a field of their own in Filebeat's events.
+const WORKLOAD_KINDS: [&str; 6] = [
+    "CronJob",
+    "DaemonSet",
+    "Deployment",
+    "Job",
+    "ReplicaSet",
+    "StatefulSet",
+];
 
 pub struct Container {
     pub namespace: String,
@@ -18,6 +28,8 @@ pub struct Container {
     pub name: String,
     pub info: Option<ContainerInfo>,
     pub info_unsaved: bool,
+    /// As the API server has them now. They can be known while the pod is not.
+    namespace_labels: Option<Labels>,
     /// Whether its folder has been deleted.
     pub gone: bool,
 }
@@ -65,16 +77,18 @@ impl Container {
             name: folder.file_name()?.to_str()?.to_owned(),
             info: None,
             info_unsaved: false,
+            namespace_labels: None,
             gone: false,
         })
     }
 
     /// Takes the API server's latest word. Returns whether anything has changed.
     pub fn update(&mut self, pods: &PodStore) -> bool {
-        let Some(latest) = pods.container(&self.folder_uid, &self.name) else {
+        self.namespace_labels = pods.namespace_labels(&self.namespace);
+        let Some(mut info) = pods.container(&self.folder_uid, &self.name) else {
             return false;
         };
-        let mut info = ContainerInfo::clone(&latest);
+        info.namespace_labels = self.namespace_labels().cloned();
         for (restart, id) in self.info.iter().flat_map(|known| &known.ids) {
             info.ids.entry(*restart).or_insert_with(|| id.clone());
         }
@@ -85,6 +99,21 @@ impl Container {
         self.info = Some(info);
         self.info_unsaved |= changed;
         changed
+    }
+
+    pub fn namespace_labels(&self) -> Option<&Labels> {
+        let stored = self
+            .info
+            .as_ref()
+            .and_then(|info| info.namespace_labels.as_ref());
+        self.namespace_labels.as_ref().or(stored)
+    }
+
+    /// The pod's annotation `key.CONTAINER`, or else `key`.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        let annotations = &self.info.as_ref()?.annotations;
+        let own = annotations.get(&format!("{key}.{}", self.name));
+        own.or(annotations.get(key)).map(|value| value.trim())
     }
 
     /// Whether the API server has told of this run, or of a later one.
@@ -98,7 +127,13 @@ impl Container {
             .is_some_and(|info| restart < info.ended_runs)
     }
 
-    pub fn origin(&self, folder: &Path, restart: u32, host: &str) -> Origin {
+    pub fn origin(
+        &self,
+        folder: &Path,
+        restart: u32,
+        host: &str,
+        spec: &ContainersInput,
+    ) -> Origin {
         let uid = self
             .info
             .as_ref()
@@ -113,8 +148,18 @@ impl Container {
             },
         });
         if let Some(info) = &self.info {
-            if !info.labels.is_empty() {
-                fields["kubernetes"]["labels"] = without_dots(&info.labels);
+            let mut annotations = info.annotations.clone();
+            annotations.retain(|key, _| spec.attaches_annotation(key));
+            for (name, map) in [("labels", &info.labels), ("annotations", &annotations)] {
+                if !map.is_empty() {
+                    fields["kubernetes"][name] = without_dots(map);
+                }
+            }
+            for (kind, name) in &info.owners {
+                match WORKLOAD_KINDS.contains(&kind.as_str()) {
+                    true => fields["kubernetes"][kind.to_lowercase()] = json!({"name": name}),
+                    false => fields["kubernetes"]["owner"] = json!({"kind": kind, "name": name}),
+                }
             }
             if let Some(image) = &info.image {
                 fields["container"]["image"] = json!({"name": image});
@@ -129,7 +174,7 @@ impl Container {
 }
 
 /// Elasticsearch takes a dot for nesting, so `app` and `app.kubernetes.io/name` would clash.
-fn without_dots(map: &BTreeMap<String, String>) -> Value {
+fn without_dots(map: &Labels) -> Value {
     map.iter()
         .map(|(key, value)| (key.replace('.', "_"), value.as_str()))
         .collect()

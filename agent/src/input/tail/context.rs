@@ -7,18 +7,39 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use spoolship_crds::{Input, InputKind, LineRules, RegexError};
 use spoolship_spool::{BatchBuilder, Loss};
 
 use super::guard::Guard;
 use super::handle::{FileId, Handle, OpenCount, Stat};
+use super::text::TextRules;
 use crate::input::reason;
 use crate::logging::Throttle;
 use crate::monitoring::Board;
 use crate::pods::PodStore;
 
-/// Descriptors left for the spool, the outputs and the server.
-const SPARE_DESCRIPTORS: u64 = 256;
+/// One input of the manifest.
+pub struct InputRules {
+    pub spec: Input,
+    pub rules: Arc<TextRules>,
+    pub max_deleted_bytes: u64,
+}
+
+impl InputRules {
+    pub fn new(spec: &Input) -> Result<Self, RegexError> {
+        let defaults = LineRules::default();
+        let (lines, since_ns) = match spec.kind() {
+            Some(InputKind::Containers(containers)) => (&containers.lines, containers.since_ns()),
+            Some(InputKind::Files(files)) => (&files.lines, None),
+            None => (&defaults, None),
+        };
+        Ok(Self {
+            spec: spec.clone(),
+            rules: Arc::new(TextRules::new(lines, since_ns)?),
+            max_deleted_bytes: lines.max_deleted_bytes(),
+        })
+    }
+}
 
 /// A file that has been opened to see which one it is.
 pub struct Probe {
@@ -37,6 +58,13 @@ pub struct Context {
     pub now: Instant,
     /// Whether files are taken as they stand, without waiting for more.
     pub once: bool,
+    /// Whether the agent is stopping, and reads only what no later run could.
+    pub is_leaving: bool,
+    pub inputs: Vec<InputRules>,
+    /// Files made before this time are older than the spool.
+    pub spool_birth_ns: i64,
+    /// Whether this is the spool's first look at the disk, in which every file is older than it.
+    pub is_first_scan: bool,
     pub host: String,
     pub pods: Option<Arc<PodStore>>,
     pub board: Arc<Board>,
@@ -50,22 +78,6 @@ pub struct Context {
     pub read_warnings: Throttle,
     pub skip_warnings: Throttle,
     pub loss_warnings: Throttle,
-}
-
-/// Raises the limit on descriptors as far as is allowed, and says how many log files may take.
-pub fn descriptor_budget() -> usize {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.map_or(1 << 16, |maximum| maximum.min(1 << 16));
-    let current = current.unwrap_or(wanted);
-    let raised = Rlimit {
-        current: Some(wanted),
-        maximum,
-    };
-    let limit = match current < wanted && setrlimit(Resource::Nofile, raised).is_ok() {
-        true => wanted,
-        false => current,
-    };
-    limit.saturating_sub(SPARE_DESCRIPTORS).max(limit / 4) as usize
 }
 
 impl Context {

@@ -61,7 +61,7 @@ impl OpenCount {
 }
 
 pub struct Handle {
-    file: File,
+    file: Arc<File>,
     pub id: FileId,
     pub gzipped: bool,
     inflater: Option<Box<Inflater>>,
@@ -70,7 +70,7 @@ pub struct Handle {
 
 /// Gzip reads only forward, so the text that was read and not used is kept for the next read.
 struct Inflater {
-    decoder: MultiGzDecoder<BufReader<File>>,
+    decoder: MultiGzDecoder<BufReader<Arc<File>>>,
     /// How much text the decoder has given.
     position: u64,
     /// The text just before `position`.
@@ -92,7 +92,7 @@ impl Handle {
             return Err(io::ErrorKind::NotFound.into());
         }
         Ok(Self {
-            file,
+            file: Arc::new(file),
             id,
             gzipped,
             inflater: None,
@@ -175,8 +175,8 @@ impl Handle {
 }
 
 impl Inflater {
-    fn at(file: &File, start: u64) -> io::Result<Box<Self>> {
-        let mut file = file.try_clone()?;
+    fn at(file: &Arc<File>, start: u64) -> io::Result<Box<Self>> {
+        let mut file = file.clone();
         file.rewind()?;
         let mut inflater = Box::new(Self {
             decoder: MultiGzDecoder::new(BufReader::new(file)),

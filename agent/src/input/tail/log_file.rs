@@ -8,7 +8,12 @@ use std::time::Instant;
 use super::context::{Context, Probe};
 use super::handle::{Handle, Stat};
 use super::position::{Anchor, FINGERPRINT_BYTES, FilePosition, tail_hash};
-use super::runtime_format::first_time_ns;
+use super::text::{Charset, first_time_ns};
+
+/// Deflate compresses no better than this, so a trailer that claims more is damaged.
+const MOST_GZIP_GAIN: u64 = 1032;
+
+const SEARCH_FOR_LAST_LINE_BYTES: u64 = 64 << 10;
 
 /// Where a file was last listed.
 pub struct Location {
@@ -63,7 +68,7 @@ impl LogFile {
     pub fn restore(number: u64, position: FilePosition, now: Instant) -> Self {
         Self {
             number,
-            size_is_stale: !position.sealed,
+            size_is_stale: !position.sealed && !position.complete,
             position,
             location: None,
             handle: None,
@@ -139,7 +144,9 @@ impl LogFile {
             // Only reading finds where its text really ends, unless that is known already.
             let claimed = probe.handle.claimed_text_len(stat.size);
             self.has_news = claimed != self.position.offset || claimed == 0;
-            self.position.size = claimed.max(self.position.offset);
+            self.position.size = claimed
+                .min(stat.size * MOST_GZIP_GAIN)
+                .max(self.position.offset);
             (self.position.sealed, self.size_is_stale) = (true, false);
         }
         self.handle = Some(probe.handle);
@@ -161,6 +168,8 @@ impl LogFile {
         if self.position.head_matches(&head) {
             self.unsaved |= head.len() > self.position.head_len as usize;
             self.position.set_head(&head);
+            // The head may have been read after the size was taken.
+            self.position.size = self.position.size.max(head.len() as u64);
             self.first_time_ns = first_time_ns(&head);
             // Its first bytes tell the encoding.
             self.head = head[..head.len().min(4)].to_vec();
@@ -224,6 +233,29 @@ impl LogFile {
 
     pub fn unread_bytes(&self) -> u64 {
         self.position.size.saturating_sub(self.position.offset)
+    }
+
+    /// Whether only its descriptor keeps lines that have not been read.
+    pub fn is_deleted_unread(&self) -> bool {
+        self.location.is_none() && self.handle.is_some() && self.unread_bytes() > 0
+    }
+
+    /// Passes over all that the file holds, but for a last line that is still being written.
+    pub fn skip_to_end(&mut self, charset: Charset, context: &Context) -> io::Result<()> {
+        let size = self.position.size;
+        let start = size.saturating_sub(SEARCH_FOR_LAST_LINE_BYTES) & !1;
+        let mut text = vec![0; (size - start) as usize];
+        let handle = self.open(context)?;
+        let len = handle.read(start, &mut text)?;
+        let offset = match charset.whole_lines_len(&text[..len]) {
+            0 if start > 0 => size,
+            whole => start + whole as u64,
+        };
+        if let Some(tail_hash) = hash_before(handle, offset)? {
+            self.position.rewind(Anchor { offset, tail_hash });
+        }
+        self.close_if_spare(context);
+        Ok(())
     }
 
     pub fn close_if_spare(&mut self, context: &Context) {

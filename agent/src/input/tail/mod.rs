@@ -4,17 +4,17 @@
 //! buffer each, so none can starve the others. While the spool has no room nothing is read, but
 //! discovery goes on, and the files that it holds open survive their deletion.
 
-mod assembler;
 mod container;
 mod context;
 mod discovery;
 mod guard;
 mod handle;
-mod lines;
+mod limits;
 mod log_file;
 mod position;
-mod runtime_format;
+mod rate_limit;
 mod source;
+mod text;
 mod watcher;
 
 use std::collections::{HashSet, VecDeque};
@@ -24,6 +24,7 @@ use std::time::{Duration, Instant};
 use spoolship_spool::{BatchBuilder, Result};
 
 use super::{Input, InputControl, InputSummary};
+use crate::clock::now_ns;
 use crate::committer::{Intake, Submission};
 use crate::error::Error;
 use crate::logging::Throttle;
@@ -31,10 +32,11 @@ use crate::monitoring::Board;
 use crate::pipeline::{Mode, Settings};
 use crate::pods::PodStore;
 
-use context::{Context, descriptor_budget};
+use context::{Context, InputRules};
 use discovery::{GlobScanner, PodFolders, Selection, Sources, list_log_folder};
 use guard::Guard;
-use position::SourceKey;
+use log_file::LogFile;
+use position::{BIRTH_KEY, SourceKey};
 pub use position::{FileProgress, describe_position};
 use source::Source;
 use watcher::{Change, Target, Watcher};
@@ -80,19 +82,18 @@ impl Tailer {
         let (spec, now) = (&settings.manifest.spec, Instant::now());
         let selection = Selection::new(&spec.inputs)?;
         let mut sources = Sources::new();
+        let mut birth_ns = None;
         for (key, value) in positions {
-            if let Some((key, part)) = SourceKey::decode(key) {
+            if key == BIRTH_KEY {
+                birth_ns = str::from_utf8(value)
+                    .ok()
+                    .and_then(|text| text.parse().ok());
+            } else if let Some((key, part)) = SourceKey::decode(key) {
                 let source = sources
                     .entry(key.clone())
                     .or_insert_with(|| Source::new(key));
                 source.restore(part, value, now);
             }
-        }
-        for (key, source) in &mut sources {
-            source.input = match key {
-                SourceKey::Container(folder) => selection.input_for_container(folder),
-                SourceKey::Path(path) => selection.glob_input(path),
-            };
         }
         let hostname = || {
             rustix::system::uname()
@@ -100,16 +101,24 @@ impl Tailer {
                 .to_string_lossy()
                 .into_owned()
         };
-        let context = Context {
+        let mut context = Context {
             builder: BatchBuilder::new()?,
             events_by_input: vec![0; spec.inputs.len()],
             now,
             once: settings.mode == Mode::Once,
+            is_leaving: false,
+            inputs: spec
+                .inputs
+                .iter()
+                .map(InputRules::new)
+                .collect::<std::result::Result<_, _>>()?,
+            spool_birth_ns: birth_ns.unwrap_or_else(now_ns),
+            is_first_scan: birth_ns.is_none(),
             host: node.unwrap_or_else(hostname),
             pods,
             board,
             open_count: Default::default(),
-            max_open: descriptor_budget(),
+            max_open: limits::descriptor_budget(),
             guard: Guard::new(settings),
             followed: HashSet::new(),
             problem: None,
@@ -117,7 +126,20 @@ impl Tailer {
             skip_warnings: Throttle::default(),
             loss_warnings: Throttle::default(),
         };
-        Ok(Self {
+        if birth_ns.is_none() {
+            context
+                .builder
+                .set_position(BIRTH_KEY, context.spool_birth_ns.to_string().into())?;
+        }
+        for (key, source) in &mut sources {
+            match key {
+                SourceKey::Container(_) => source.reconsider(&selection, &mut context),
+                SourceKey::Path(path) => {
+                    source.assign(selection.glob_input(path).map(Into::into), &mut context)
+                }
+            }
+        }
+        let mut tailer = Self {
             selection,
             sources,
             pod_folders: PodFolders::default(),
@@ -130,7 +152,13 @@ impl Tailer {
             flush_interval: spec.spool.flush_interval(),
             flush_at: now,
             rescanned_at: None,
-        })
+        };
+        // Done before the agent is ready, so that `startAt: End` skips nothing written after that.
+        if tailer.context.is_first_scan {
+            tailer.discover()?;
+            tailer.context.is_first_scan = false;
+        }
+        Ok(tailer)
     }
 
     /// Learns what has changed on disk. Returns whether any notification had come.
@@ -157,13 +185,13 @@ impl Tailer {
         self.pod_folders.scan(selection, sources, watcher, context);
         for source in sources.values_mut() {
             if pods_changed {
-                source.update_pod(context);
+                source.reconsider(selection, context);
             }
             if source.touched {
                 source.refresh(now);
             }
             match (source.needs_listing, &source.container) {
-                (true, Some(_)) => list_log_folder(source, context),
+                (true, Some(_)) => list_log_folder(source, watcher, context),
                 (true, None) => self.globs.stale = true,
                 (false, _) => {}
             }
@@ -172,6 +200,7 @@ impl Tailer {
         for source in sources.values_mut() {
             source.drop_finished_files(context)?;
         }
+        limits::close_quiet_files(sources, context);
         Ok(notified)
     }
 
@@ -274,7 +303,7 @@ impl Tailer {
         let mut lag = vec![0; self.context.events_by_input.len()];
         for source in self.sources.values() {
             source
-                .input
+                .input()
                 .into_iter()
                 .for_each(|input| lag[input] += source.lag_bytes());
         }
@@ -311,22 +340,21 @@ impl Tailer {
     fn read_deleted_files(&mut self, intake: &Intake, control: &InputControl) -> Result<()> {
         let deadline = Instant::now() + LAST_READS;
         self.discover()?;
-        self.context.once = true;
+        (self.context.once, self.context.is_leaving) = (true, true);
         self.round.clear();
+        for source in self.sources.values_mut() {
+            source.due = Some(self.context.now);
+        }
         loop {
             for source in self.sources.values_mut() {
-                let is_doomed = |f: &log_file::LogFile| {
-                    f.location.is_none() && f.handle.is_some() && f.unread_bytes() > 0
-                };
-                source.due = source.due.filter(|_| source.files.iter().any(is_doomed));
+                source.due = source
+                    .due
+                    .filter(|_| source.files.iter().any(LogFile::is_deleted_unread));
             }
-            if self.sources.values().all(|s| s.due.is_none())
-                || Instant::now() >= deadline
-                || control.is_abandoned()
-            {
+            let is_done = self.sources.values().all(|source| source.due.is_none());
+            if is_done || Instant::now() >= deadline || control.is_abandoned() {
                 return Ok(());
             }
-            self.context.now = Instant::now() + LAST_READS;
             match intake.has_room() {
                 true => self.read().and_then(|()| self.submit(intake))?,
                 false => control.wait(Instant::now() + LONGEST_TICK, None),
@@ -345,6 +373,11 @@ impl Input for Tailer {
         while !control.is_stopping() && !read_everything {
             self.context.now = Instant::now();
             let notified = self.discover()?;
+            limits::release_deleted_files(
+                &mut self.sources,
+                intake.is_blocked(),
+                &mut self.context,
+            )?;
             let has_room = intake.has_room();
             if has_room {
                 self.read()?;

@@ -10,6 +10,9 @@ use xxhash_rust::xxh3::xxh3_64;
 /// How much of a file's start, and of the text before a place in it, is hashed to recognise it.
 pub const FINGERPRINT_BYTES: usize = 1024;
 
+/// The key of the time at which the spool first ran a tailer, in decimal nanoseconds.
+pub const BIRTH_KEY: &[u8] = b"tailer:birth";
+
 /// An ordered run of files: one container's, or those that have stood at one path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum SourceKey {
@@ -108,6 +111,9 @@ pub struct FilePosition {
     /// A damaged gzip, whose loss has been counted.
     #[prost(bool, tag = "14")]
     pub abandoned: bool,
+    /// Its container had ended when it was last read to its end.
+    #[prost(bool, tag = "15")]
+    pub complete: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -137,6 +143,9 @@ pub struct OpenEvents {
     pub restart: u32,
     #[prost(message, repeated, tag = "2")]
     pub fragments: Vec<OpenEvent>,
+    /// Multiline events.
+    #[prost(message, repeated, tag = "3")]
+    pub groups: Vec<OpenEvent>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -148,6 +157,12 @@ pub struct OpenEvent {
     pub time_ns: i64,
     #[prost(bytes = "vec", tag = "3")]
     pub text: Vec<u8>,
+    /// A multiline grammar's state.
+    #[prost(uint32, tag = "4")]
+    pub state: u32,
+    /// The rest of a split line whose first part was filtered out.
+    #[prost(bool, tag = "5")]
+    pub filtered: bool,
 }
 
 /// The hash of the end of `text`, which must reach back far enough or to the file's start.

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use spoolship_crds::StartAt;
 use spoolship_spool::Result;
 use walkdir::WalkDir;
 
@@ -14,10 +15,12 @@ use crate::input::tail::handle::{FileId, Stat};
 use crate::input::tail::log_file::{Location, LogFile};
 use crate::input::tail::position::SourceKey;
 use crate::input::tail::source::Source;
+use crate::input::tail::text::Charset;
 use crate::input::tail::watcher::{Target, Watcher};
 
 /// How long a file that looks like a copytruncate's copy waits for the truncation.
 const COPY_PATIENCE: Duration = Duration::from_secs(5);
+const FILE_CLOCK_SLACK_NS: i64 = 20_000_000;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b\x08";
 
 /// A source, and the number of one of its files.
@@ -257,8 +260,12 @@ impl<'a> Scan<'a> {
         if let Some(file) = file_mut(self.sources, &known) {
             file.wanted = wanted;
         }
-        if let Some(source) = self.sources.get_mut(&known.0).filter(|_| wanted) {
-            source.input.get_or_insert(found.input);
+        if let Some(source) = self
+            .sources
+            .get_mut(&known.0)
+            .filter(|s| wanted && s.input().is_none())
+        {
+            source.assign(Some(found.input.into()), self.context);
         }
         true
     }
@@ -356,14 +363,29 @@ impl<'a> Scan<'a> {
             .sources
             .entry(key.clone())
             .or_insert_with(|| Source::new(key));
-        source.input = Some(found.input);
+        source.assign(Some(found.input.into()), self.context);
         // A write between the probe and the watch brings no notification.
         source.touched = !self.context.once;
         let name = probe.real_path.clone();
-        source
-            .add_file(self.context.now)
-            .adopt(probe, &name, self.context);
+        let spec = self.context.inputs[found.input].spec.files.as_ref();
+        let skips = spec.filter(|spec| {
+            spec.start_at() == StartAt::End && is_older_than_spool(probe.stat, self.context)
+        });
+        let charset = skips.map(|spec| Charset::of(&probe.head, spec.encoding()));
+        let file = source.add_file(self.context.now);
+        file.adopt(probe, &name, self.context);
+        if let Some(Err(error)) = charset.map(|charset| file.skip_to_end(charset, self.context)) {
+            self.context.cannot_read(&found.path, &error);
+        }
     }
+}
+
+fn is_older_than_spool(stat: Stat, context: &Context) -> bool {
+    // File times come from a coarser clock, so a file made just after the spool can look older.
+    let made_ns = Some(stat.id.birth_ns)
+        .filter(|birth| *birth != 0)
+        .unwrap_or(stat.modified_ns);
+    context.is_first_scan || made_ns < context.spool_birth_ns - FILE_CLOCK_SLACK_NS
 }
 
 fn file_mut<'a>(sources: &'a mut Sources, (key, number): &FileRef) -> Option<&'a mut LogFile> {

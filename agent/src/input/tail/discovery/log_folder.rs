@@ -10,6 +10,7 @@ use crate::input::tail::context::{Context, Probe};
 use crate::input::tail::handle::Stat;
 use crate::input::tail::log_file::{Location, LogFile};
 use crate::input::tail::source::{Source, restart_of};
+use crate::input::tail::watcher::{Target, Watcher};
 
 /// A rotation can move a file between the listing and the look at it.
 const ATTEMPTS: usize = 4;
@@ -20,11 +21,11 @@ enum Sighting {
     Opened(Probe),
 }
 
-pub fn list_log_folder(source: &mut Source, context: &mut Context) {
+pub fn list_log_folder(source: &mut Source, watcher: &mut Watcher, context: &mut Context) {
     let folder = source.key.path().to_owned();
     for _ in 0..ATTEMPTS {
         let sightings = match fs::read_dir(&folder) {
-            Ok(entries) => look(entries, source, context).map(Some),
+            Ok(entries) => look(entries, source, watcher, context).map(Some),
             // With the root itself missing, a mount is absent and nothing can be concluded.
             Err(error)
                 if is_gone(&error) && !folder.ancestors().nth(2).is_some_and(Path::exists) =>
@@ -55,19 +56,29 @@ pub fn list_log_folder(source: &mut Source, context: &mut Context) {
     source.due = Some(context.now);
 }
 
-fn look(entries: fs::ReadDir, source: &Source, context: &mut Context) -> io::Result<Vec<Sighting>> {
+fn look(
+    entries: fs::ReadDir,
+    source: &Source,
+    watcher: &mut Watcher,
+    context: &mut Context,
+) -> io::Result<Vec<Sighting>> {
     let mut paths = entries
         .map(|entry| Ok(entry?.path()))
         .collect::<io::Result<Vec<_>>>()?;
     paths.sort();
     let mut sightings = Vec::new();
     for path in &paths {
-        let Some(LogName { gzipped, .. }) = LogName::parse(name_of(path)) else {
+        let Some(LogName { gzipped, stamp, .. }) = LogName::parse(name_of(path)) else {
             continue;
         };
         // Kubelet deletes the plain file just after its gzip is in place.
         if gzipped && paths.contains(&path.with_extension("")) {
             continue;
+        }
+        let is_link = stamp.is_none() && path.is_symlink();
+        if is_link {
+            // Docker's logs are elsewhere, and the folder's watch does not see them change.
+            watcher.watch(path, Target::Source(source.key.clone()));
         }
         let stat = match Stat::at(path) {
             Err(error) if is_gone(&error) && path.is_symlink() => None,
@@ -84,7 +95,7 @@ fn look(entries: fs::ReadDir, source: &Source, context: &mut Context) -> io::Res
                     gzipped,
                 },
             ));
-        } else {
+        } else if source.input().is_some() || !source.files.is_empty() {
             sightings.extend(context.probe(path, stat, gzipped)?.map(Sighting::Opened));
         }
     }
@@ -95,6 +106,7 @@ fn reconcile(source: &mut Source, sightings: Vec<Sighting>, context: &mut Contex
     let now = context.now;
     let mut listed = vec![false; source.files.len()];
     let mut opened = Vec::new();
+    let known_run = source.files.iter().map(restart_of).max();
     for sighting in sightings {
         match sighting {
             Sighting::Known(index, location) => {
@@ -125,7 +137,7 @@ fn reconcile(source: &mut Source, sightings: Vec<Sighting>, context: &mut Contex
                 listed[index] = true;
                 &mut source.files[index]
             }
-            None if source.input.is_some() => source.add_file(now),
+            None if source.input().is_some() => source.add_file(now),
             None => continue,
         };
         file.adopt(probe, &name, context);
@@ -138,12 +150,26 @@ fn reconcile(source: &mut Source, sightings: Vec<Sighting>, context: &mut Contex
     {
         file.leave_folder(now);
     }
-    // A stamp is in local time, and so can repeat or go back; a line's time cannot.
-    let timed = source
+    let later_runs = source
         .files
         .iter()
+        .map(restart_of)
+        .filter(|run| Some(*run) > known_run);
+    if let (Some(known), Some(next)) = (known_run, later_runs.min())
+        && next > known + 1
+    {
+        let name = format!("{}.log", known + 1);
+        source.lose(name.as_ref(), "came and went unseen", 0, true, context);
+    }
+    sort_by_age(&mut source.files);
+}
+
+fn sort_by_age(files: &mut [LogFile]) {
+    // A stamp is in local time, and so can repeat or go back; a line's time cannot.
+    let timed = files
+        .iter()
         .all(|f| f.first_time_ns.is_some() || stamp_of(f).is_none());
-    source.files.sort_by_cached_key(|file| {
+    files.sort_by_cached_key(|file| {
         let is_live = stamp_of(file).is_none();
         let time = file.first_time_ns.filter(|_| timed && !is_live);
         let is_written = is_live && file.location.is_some();

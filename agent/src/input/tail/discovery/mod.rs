@@ -14,7 +14,7 @@ use super::source::Source;
 pub use globs::GlobScanner;
 pub use log_folder::list_log_folder;
 pub use pod_folders::PodFolders;
-pub use selection::Selection;
+pub use selection::{Choice, Selection};
 
 pub type Sources = BTreeMap<SourceKey, Source>;
 

@@ -54,18 +54,17 @@ impl PodFolders {
                 }
                 watcher.watch(&pod, Target::Pod(pod.clone()));
                 for folder in subfolders(&pod, context) {
-                    let Some(input) = selection.input_for_container(&folder) else {
+                    if !selection.may_read_container(&folder) {
                         continue;
-                    };
+                    }
                     let key = SourceKey::Container(folder.clone());
                     watcher.watch(&folder, Target::Source(key.clone()));
-                    let source = sources
-                        .entry(key.clone())
-                        .or_insert_with(|| Source::new(key));
+                    let source = sources.entry(key.clone()).or_insert_with(|| {
+                        let mut source = Source::new(key);
+                        source.reconsider(selection, context);
+                        source
+                    });
                     source.needs_listing = true;
-                    if source.input.replace(input).is_none() {
-                        source.update_pod(context);
-                    }
                 }
             }
         }

@@ -4,15 +4,31 @@ use std::path::{Path, PathBuf};
 
 use globset::GlobSet;
 use spoolship_crds::{
-    AGENT_CONTAINER_NAME, ContainersInput, FilesInput, Input, InputKind, NAMESPACE_ENV,
-    compile_globs, fixed_folder,
+    AGENT_CONTAINER_NAME, ContainersInput, EXCLUDE_ANNOTATION, FilesInput, Input, InputKind,
+    LabelSelector, NAMESPACE_ENV, compile_globs, fixed_folder,
 };
 
 use crate::error::Error;
 use crate::input::tail::container::{Container, LogName};
 
+use crate::pods::Labels;
+
 /// `**` stops here, which also ends a loop of mounts.
 const MAX_DEPTH: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Choice {
+    pub input: usize,
+    /// Whether its selector still waits for labels.
+    pub undecided: bool,
+}
+
+impl From<usize> for Choice {
+    fn from(input: usize) -> Self {
+        let undecided = false;
+        Self { input, undecided }
+    }
+}
 
 pub struct ContainersRule {
     pub root: PathBuf,
@@ -67,15 +83,51 @@ impl Selection {
         Ok(selection)
     }
 
-    pub fn input_for_container(&self, folder: &Path) -> Option<usize> {
-        let (input, _) = self
-            .containers
-            .iter()
-            .find(|(_, rule)| self.selects(rule, folder))?;
-        let earlier_glob = self
-            .glob_input(&folder.join("0.log"))
-            .is_some_and(|glob| glob < *input);
-        (!earlier_glob).then_some(*input)
+    /// The inputs that a container's path allows, in order. Its labels may rule more out.
+    fn candidates(
+        &self,
+        folder: &Path,
+        container: &Container,
+    ) -> impl Iterator<Item = (usize, &ContainersInput)> {
+        let glob = self.glob_input(&folder.join("0.log")).unwrap_or(usize::MAX);
+        let is_agent = container.name == AGENT_CONTAINER_NAME
+            && (self.agent_namespace.as_ref()).is_none_or(|own| *own == container.namespace);
+        let rules = self.containers.iter().filter(move |(input, rule)| {
+            *input < glob
+                && folder.ancestors().nth(2) == Some(&rule.root)
+                && rule.spec.selects_namespace(&container.namespace)
+                && rule.spec.selects_container(&container.name)
+                && (!is_agent || rule.spec.includes_agent_logs())
+        });
+        rules.map(|(input, rule)| (*input, &rule.spec))
+    }
+
+    pub fn may_read_container(&self, folder: &Path) -> bool {
+        Container::at(folder).is_some_and(|c| self.candidates(folder, &c).next().is_some())
+    }
+
+    pub fn choose_for_container(&self, folder: &Path, container: &Container) -> Option<Choice> {
+        if container
+            .annotation(EXCLUDE_ANNOTATION)
+            .is_some_and(|v| v.eq_ignore_ascii_case("true"))
+        {
+            return None;
+        }
+        self.candidates(folder, container)
+            .find_map(|(input, spec)| {
+                let verdicts = [
+                    verdict(
+                        spec.pod_selector.as_ref(),
+                        container.info.as_ref().map(|info| &info.labels),
+                    ),
+                    verdict(
+                        spec.namespaces.selector.as_ref(),
+                        container.namespace_labels(),
+                    ),
+                ];
+                let undecided = verdicts.contains(&None);
+                (!verdicts.contains(&Some(false))).then_some(Choice { input, undecided })
+            })
     }
 
     pub fn glob_input(&self, path: &Path) -> Option<usize> {
@@ -95,19 +147,16 @@ impl Selection {
         };
         self.containers.iter().any(|(_, rule)| {
             let within = folder.strip_prefix(&rule.real_root);
-            within.is_ok_and(|within| self.input_for_container(&rule.root.join(within)).is_some())
+            within.is_ok_and(|within| self.may_read_container(&rule.root.join(within)))
         })
     }
+}
 
-    fn selects(&self, rule: &ContainersRule, folder: &Path) -> bool {
-        let container =
-            Container::at(folder).filter(|_| folder.ancestors().nth(2) == Some(&rule.root));
-        container.is_some_and(|container| {
-            let is_agent = container.name == AGENT_CONTAINER_NAME
-                && (self.agent_namespace.as_ref()).is_none_or(|own| *own == container.namespace);
-            rule.spec.selects_namespace(&container.namespace)
-                && (!is_agent || rule.spec.includes_agent_logs())
-        })
+/// `None` if it depends on labels that are not known.
+fn verdict(selector: Option<&LabelSelector>, labels: Option<&Labels>) -> Option<bool> {
+    match selector.filter(|selector| !selector.is_empty()) {
+        None => Some(true),
+        Some(selector) => labels.map(|labels| selector.matches(labels)),
     }
 }
 

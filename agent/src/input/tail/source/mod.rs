@@ -1,30 +1,28 @@
 //! A source: files that are read in order, and the events that are open across them.
 
+mod assignment;
+mod leaving;
 mod reading;
 mod truncation;
+mod turn;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use prost::Message;
 use serde_json::json;
 use spoolship_spool::Result;
 
-use super::assembler::{Assembler, Sink};
 use super::container::{Container, LogName};
 use super::context::Context;
 use super::log_file::LogFile;
 use super::position::{FilePosition, OpenEvents, Part, SourceKey};
+use super::text::{Assembler, Sink};
 use crate::event::Origin;
 
-/// A deleted file's writer may still have it open.
-const DELETED_LINGER: Duration = Duration::from_secs(2);
-/// A writer may go on with a rotated file for a while before it reopens its path.
-const RENAMED_LINGER: Duration = Duration::from_secs(60);
+use assignment::Assignment;
 
 pub struct Source {
     pub key: SourceKey,
-    /// `None` while no input matches it. Its positions are kept, in case one does again.
-    pub input: Option<usize>,
     pub container: Option<Container>,
     /// Oldest first.
     pub files: Vec<LogFile>,
@@ -34,6 +32,8 @@ pub struct Source {
     pub needs_listing: bool,
     /// When it should next be read.
     pub due: Option<Instant>,
+    /// `None` while no input selects it. Its positions are kept, in case one does again.
+    assignment: Option<Assignment>,
     assembler: Assembler,
     /// The run of the container that the assembler's events are from.
     restart: u32,
@@ -52,11 +52,11 @@ impl Source {
                 SourceKey::Path(_) => None,
             },
             key,
-            input: None,
             files: Vec::new(),
             touched: false,
             needs_listing: true,
             due: None,
+            assignment: None,
             assembler: Assembler::default(),
             restart: 0,
             origin: Vec::new(),
@@ -79,7 +79,7 @@ impl Source {
             Part::OpenEvents => {
                 let open = OpenEvents::decode(value).unwrap_or_default();
                 self.restart = open.restart;
-                self.assembler = Assembler::restore(open.fragments);
+                self.assembler = Assembler::restore(open, now);
             }
             Part::Pod => {
                 if let Some(container) = &mut self.container {
@@ -92,6 +92,8 @@ impl Source {
     /// Adds a file after the others.
     pub fn add_file(&mut self, now: Instant) -> &mut LogFile {
         self.next_number += 1;
+        // Most sources only ever have one.
+        self.files.reserve_exact(1);
         self.files.push_mut(LogFile::new(self.next_number - 1, now))
     }
 
@@ -108,70 +110,8 @@ impl Source {
         self.due = Some(now);
     }
 
-    pub fn update_pod(&mut self, context: &Context) {
-        if let (Some(container), Some(pods)) = (&mut self.container, &context.pods)
-            && self.input.is_some()
-        {
-            if container.update(pods) {
-                self.origin.clear();
-            }
-            self.due = Some(context.now);
-        }
-    }
-
     pub fn lag_bytes(&self) -> u64 {
         self.files.iter().map(LogFile::unread_bytes).sum()
-    }
-
-    /// Lets go of the files that are gone, counting what they took with them.
-    pub fn drop_finished_files(&mut self, context: &mut Context) -> Result<()> {
-        let mut index = 0;
-        while let Some(file) = self.files.get_mut(index) {
-            let vanished = file.searched && file.location.is_none() && file.handle.is_none();
-            let leaves_at = leaves_at(file).filter(|_| !file.has_news && file.unread_bytes() == 0);
-            if vanished {
-                self.drop_file(index, "was deleted", context)?;
-            } else if leaves_at.is_some_and(|at| at <= context.now) && self.input.is_some() {
-                file.refresh(context.now);
-                match file.has_news {
-                    true => self.due = Some(context.now),
-                    false => self.drop_file(index, "was deleted", context)?,
-                }
-            } else {
-                index += 1;
-            }
-        }
-        Ok(())
-    }
-
-    pub fn drop_file(
-        &mut self,
-        index: usize,
-        what_happened: &str,
-        context: &mut Context,
-    ) -> Result<()> {
-        let file = self.files.remove(index);
-        self.dropped.extend(file.ever_saved.then_some(file.number));
-        let ended = (self.container.as_ref()).is_some_and(|c| c.run_has_ended(restart_of(&file)));
-        let (bytes, maybe_more) = (
-            file.unread_bytes(),
-            file.size_is_stale && !file.position.sealed,
-        );
-        if self.input.is_some() {
-            let path = self.key.path().join(file.position.path());
-            context.lose(
-                &path,
-                what_happened,
-                bytes,
-                maybe_more && !(ended && bytes == 0),
-            );
-        }
-        // What is open must not be joined to whatever follows a hole.
-        if bytes > 0 || maybe_more || self.files.is_empty() {
-            self.flush(context)?;
-        }
-        self.due = Some(context.now);
-        Ok(())
     }
 
     /// Ships the events that are still open.
@@ -179,33 +119,54 @@ impl Source {
         if self.assembler.is_empty() {
             return Ok(());
         }
-        let mut uncounted = 0;
-        self.announce(context)?;
-        let counted = self
-            .input
-            .and_then(|input| context.events_by_input.get_mut(input));
-        self.assembler.flush(&mut Sink {
-            builder: &mut context.builder,
-            count: counted.unwrap_or(&mut uncounted),
-        })
+        if self
+            .assignment
+            .as_ref()
+            .is_none_or(|assignment| assignment.undecided)
+        {
+            // Nothing is shipped for a source that is not selected.
+            self.assembler.discard();
+        }
+        self.emit(context, Assembler::flush).map(drop)
     }
 
-    /// Makes this the source of the events that are pushed next.
-    fn announce(&mut self, context: &mut Context) -> Result<()> {
+    /// Lets `work` turn text into events of this source. `None` if no input reads the source.
+    fn emit<T>(
+        &mut self,
+        context: &mut Context,
+        work: impl FnOnce(&mut Assembler, &mut Sink<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let Some(Assignment { input, rules, .. }) = &self.assignment else {
+            return Ok(None);
+        };
         if self.origin.is_empty() {
-            let (path, host) = (self.key.path(), &context.host);
-            let mut origin = match &self.container {
-                Some(container) => container.origin(path, self.restart, host),
-                None => {
-                    let key = format!("{host}:{}", path.display());
-                    Origin::of_file(key, path, &json!({"host": {"name": host}}))
-                }
-            };
-            let input = self.input.and_then(|input| context.board.inputs.get(input));
-            origin.input = input.map(|input| input.name.clone()).unwrap_or_default();
-            self.origin = serde_json::to_vec(&origin).unwrap_or_default();
+            self.origin = serde_json::to_vec(&self.describe(*input, context)).unwrap_or_default();
         }
-        context.builder.set_source(&self.origin)
+        context.builder.set_source(&self.origin)?;
+        let mut sink = Sink {
+            builder: &mut context.builder,
+            rules,
+            now: context.now,
+            spooled: 0,
+            filtered: 0,
+        };
+        let result = work(&mut self.assembler, &mut sink)?;
+        context.events_by_input[*input] += sink.spooled;
+        context.board.inputs[*input].filtered.inc_by(sink.filtered);
+        Ok(Some(result))
+    }
+
+    fn describe(&self, input: usize, context: &Context) -> Origin {
+        let (path, host, spec) = (self.key.path(), &context.host, &context.inputs[input].spec);
+        let mut origin = match (&self.container, &spec.containers) {
+            (Some(container), Some(spec)) => container.origin(path, self.restart, host, spec),
+            _ => {
+                let key = format!("{host}:{}", path.display());
+                Origin::of_file(key, path, &json!({"host": {"name": host}}))
+            }
+        };
+        origin.input = spec.name.clone();
+        origin
     }
 
     /// Whether nothing of it is left, on disk or in memory.
@@ -216,46 +177,28 @@ impl Source {
     /// Adds what has changed to the batch, which already has the events that go with it.
     pub fn save(&mut self, context: &mut Context) -> Result<()> {
         let (key, builder, over) = (&self.key, &mut context.builder, self.is_over());
+        let mut store = |part, value: Option<Vec<u8>>| match value {
+            Some(value) => builder.set_position(&key.encode(part), value),
+            None => builder.remove_position(&key.encode(part)),
+        };
         for number in self.dropped.drain(..) {
-            builder.remove_position(&key.encode(Part::File(number)))?;
+            store(Part::File(number), None)?;
         }
         for file in self.files.iter_mut().filter(|file| file.unsaved) {
-            builder.set_position(
-                &key.encode(Part::File(file.number)),
-                file.position.encode_to_vec(),
-            )?;
+            store(Part::File(file.number), Some(file.position.encode_to_vec()))?;
             (file.unsaved, file.ever_saved) = (false, true);
         }
-        if std::mem::take(&mut self.assembler.unsaved) {
-            let open = OpenEvents {
-                restart: self.restart,
-                fragments: self.assembler.fragments(),
-            };
-            match self.assembler.is_empty() {
-                true => builder.remove_position(&key.encode(Part::OpenEvents))?,
-                false => {
-                    builder.set_position(&key.encode(Part::OpenEvents), open.encode_to_vec())?
-                }
-            }
+        if let Some(open) = self.assembler.take_unsaved(self.restart) {
+            store(Part::OpenEvents, open.map(|open| open.encode_to_vec()))?;
         }
         if let Some(container) = &mut self.container {
             if over && container.info.take().is_some() {
-                builder.remove_position(&key.encode(Part::Pod))?;
+                store(Part::Pod, None)?;
             } else if !over && std::mem::take(&mut container.info_unsaved) {
-                let info = serde_json::to_vec(&container.info).unwrap_or_default();
-                builder.set_position(&key.encode(Part::Pod), info)?;
+                store(Part::Pod, serde_json::to_vec(&container.info).ok())?;
             }
         }
         Ok(())
-    }
-}
-
-/// When a file that is no longer wanted will have been quiet for long enough.
-fn leaves_at(file: &LogFile) -> Option<Instant> {
-    match (&file.location, file.searched) {
-        (None, true) => Some(file.changed_at + DELETED_LINGER),
-        (Some(_), _) if !file.wanted => Some(file.changed_at + RENAMED_LINGER),
-        _ => None,
     }
 }
 

@@ -51,14 +51,11 @@ impl Source {
         match copy {
             Some((probe, place)) => self.continue_in_copy(index, before, probe, place, context),
             None => {
-                let unread = before.size.saturating_sub(before.offset);
+                // What a file cut short still has beyond the position is not lost.
+                let kept = place.map_or(0, |_| file.position.size);
+                let unread = before.size.saturating_sub(before.offset.max(kept));
                 let maybe_more = !was_watched && place.is_none();
-                context.lose(
-                    &self.key.path().join(before.path()),
-                    "was truncated",
-                    unread,
-                    maybe_more,
-                );
+                self.lose(before.path(), "was truncated", unread, maybe_more, context);
                 self.flush(context)?;
             }
         }
@@ -97,9 +94,9 @@ impl Source {
         why: &str,
         context: &mut Context,
     ) -> Result<()> {
+        let name = self.files[index].position.path();
+        self.lose(name, &format!("is damaged ({why})"), 0, true, context);
         let file = &mut self.files[index];
-        let path = self.key.path().join(file.position.path());
-        context.lose(&path, &format!("is damaged ({why})"), 0, true);
         file.position.size = file.position.offset;
         (file.position.mid_line, file.position.abandoned) = (None, true);
         (file.has_news, file.unsaved, file.handle) = (false, true, None);

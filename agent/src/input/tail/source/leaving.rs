@@ -1,0 +1,127 @@
+//! Letting go of files, and counting what they take with them.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use spoolship_spool::Result;
+
+use super::Source;
+use crate::input::tail::context::Context;
+use crate::input::tail::log_file::LogFile;
+use crate::pods::Contact;
+
+/// A deleted file's writer may still have it open.
+const DELETED_LINGER: Duration = Duration::from_secs(2);
+/// A writer may go on with a rotated file for a while before it reopens its path.
+const RENAMED_LINGER: Duration = Duration::from_secs(60);
+/// How long after a pod's files were deleted the API server may still tell of it.
+const LABELS_PATIENCE: Duration = Duration::from_secs(60);
+
+impl Source {
+    /// Lets go of the files that are gone, or finished and no longer wanted.
+    pub fn drop_finished_files(&mut self, context: &mut Context) -> Result<()> {
+        let never_known = self.assignment.as_ref().is_some_and(|a| a.undecided)
+            && context
+                .pods
+                .as_ref()
+                .is_none_or(|pods| pods.contact() == Contact::Watching);
+        let mut index = 0;
+        while let Some(file) = self.files.get_mut(index) {
+            if self.assignment.is_none() {
+                file.handle = None;
+            }
+            let is_read = |file: &LogFile| !file.has_news && file.unread_bytes() == 0;
+            let may_leave =
+                self.assignment.is_some() && leaves_at(file).is_some_and(|at| at <= context.now);
+            if may_leave && is_read(file) {
+                file.refresh(context.now);
+                self.due = Some(context.now);
+            }
+            let is_deleted = file.searched && file.location.is_none();
+            if (is_deleted && file.handle.is_none()) || (may_leave && is_read(file)) {
+                self.drop_file(index, "was deleted", context)?;
+            } else if is_deleted && never_known && file.changed_at + LABELS_PATIENCE <= context.now
+            {
+                self.drop_file(
+                    index,
+                    "was deleted before a selector could learn its pod's labels",
+                    context,
+                )?;
+            } else {
+                index += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// The deleted files that it holds open and may not read now: the index and size of each.
+    pub fn pinned_files(&self, spool_is_blocked: bool) -> impl Iterator<Item = (usize, u64)> {
+        let is_held = self.assignment.as_ref().is_some_and(|assignment| {
+            spool_is_blocked
+                || assignment.undecided
+                || assignment.bucket.as_ref().is_some_and(|b| b.is_holding())
+        });
+        let files = self
+            .files
+            .iter()
+            .enumerate()
+            .filter(move |(_, file)| is_held && file.is_deleted_unread());
+        files.filter_map(|(index, file)| {
+            Some((index, file.current_stat().filter(|s| s.deleted)?.size))
+        })
+    }
+
+    pub fn drop_file(
+        &mut self,
+        index: usize,
+        what_happened: &str,
+        context: &mut Context,
+    ) -> Result<()> {
+        let file = self.files.remove(index);
+        self.dropped.extend(file.ever_saved.then_some(file.number));
+        let bytes = file.unread_bytes();
+        let maybe_more = file.size_is_stale && !file.position.sealed;
+        self.lose(
+            file.position.path(),
+            what_happened,
+            bytes,
+            maybe_more,
+            context,
+        );
+        // What is open must not be joined to whatever follows a hole.
+        if bytes > 0 || maybe_more || self.files.is_empty() {
+            self.flush(context)?;
+        }
+        self.due = Some(context.now);
+        Ok(())
+    }
+
+    /// Counts unread bytes as lost, and a gap if there may have been more.
+    pub fn lose(
+        &self,
+        name: &Path,
+        what_happened: &str,
+        bytes: u64,
+        maybe_more: bool,
+        context: &mut Context,
+    ) {
+        if let Some(assignment) = &self.assignment {
+            assignment.counters.lost.inc_by(bytes);
+            context.lose(
+                &self.key.path().join(name),
+                what_happened,
+                bytes,
+                maybe_more,
+            );
+        }
+    }
+}
+
+/// When a file that is no longer wanted will have been quiet for long enough.
+pub(super) fn leaves_at(file: &LogFile) -> Option<Instant> {
+    match (&file.location, file.searched) {
+        (None, true) => Some(file.changed_at + DELETED_LINGER),
+        (Some(_), _) if !file.wanted => Some(file.changed_at + RENAMED_LINGER),
+        _ => None,
+    }
+}

@@ -1,0 +1,203 @@
+//! One turn of a source: which of its files is next, and whether that has to wait.
+
+use std::time::{Duration, Instant};
+
+use spoolship_spool::Result;
+
+use super::leaving::leaves_at;
+use super::{Source, restart_of};
+use crate::input::tail::context::Context;
+use crate::pods::Contact;
+
+/// A runtime may still write to a rotated file just after it has made the new one.
+const ROTATION_SETTLE: Duration = Duration::from_millis(500);
+/// How long a plain file's last line may lack its newline before it is shipped without.
+const UNTERMINATED_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a new container's lines wait for the API server to tell of it.
+const METADATA_PATIENCE: Duration = Duration::from_secs(5);
+const ERROR_RETRY: Duration = Duration::from_secs(1);
+
+pub(super) enum Step {
+    /// Something was read, or changed, so the turn is over and another is due.
+    Progress,
+    /// Later files must wait as well.
+    WaitUntil(Instant),
+    Failed,
+    /// The file has nothing more for now.
+    Next,
+}
+
+impl Source {
+    /// Reads at most one buffer of text, and sets when the next turn is due.
+    pub fn take_turn(&mut self, buffer: &mut [u8], context: &mut Context) -> Result<()> {
+        self.due = None;
+        match &self.assignment {
+            None => return Ok(()),
+            Some(assignment) if assignment.undecided => {
+                self.due = self.metadata_due(0, context);
+                if self.due.is_none() && self.lag_bytes() > 0 {
+                    context.cannot_read(
+                        self.key.path(),
+                        &"a selector needs labels from the API server",
+                    );
+                }
+                return Ok(());
+            }
+            Some(_) => {}
+        }
+        for index in 0..self.files.len() {
+            self.due = match self.step(index, buffer, context)? {
+                Step::Next => continue,
+                Step::Progress => Some(context.now),
+                Step::WaitUntil(at) => Some(at),
+                Step::Failed => (!context.once).then_some(context.now + ERROR_RETRY),
+            };
+            return Ok(());
+        }
+        self.rest(context)
+    }
+
+    /// Everything has been read: ends what will get no more, and sets when to look again.
+    fn rest(&mut self, context: &mut Context) -> Result<()> {
+        let ended =
+            (self.container.as_ref()).is_some_and(|c| c.gone || c.run_has_ended(self.restart));
+        if ended {
+            let mut last = self
+                .files
+                .last_mut()
+                .filter(|file| restart_of(file) == self.restart);
+            let quiet_at = last.as_ref().map(|file| file.changed_at + ROTATION_SETTLE);
+            self.due = quiet_at.filter(|at| *at > context.now && !context.once);
+            if self.due.is_none() {
+                if let Some(file) = last.take_if(|file| !file.position.complete) {
+                    (file.position.complete, file.unsaved) = (true, true);
+                }
+                self.flush(context)?;
+            }
+        }
+        self.end_groups((!context.once).then_some(context.now), context)?;
+        if !context.once {
+            let timeout = self
+                .assignment
+                .as_ref()
+                .and_then(|a| self.assembler.next_timeout(&a.rules));
+            self.due = self
+                .files
+                .iter()
+                .filter_map(leaves_at)
+                .chain(self.due)
+                .chain(timeout)
+                .min();
+        }
+        Ok(())
+    }
+
+    /// Ships the multiline events that have timed out by `now`, or with `None` all of them.
+    pub(super) fn end_groups(&mut self, now: Option<Instant>, context: &mut Context) -> Result<()> {
+        let timeout = self
+            .assignment
+            .as_ref()
+            .and_then(|a| self.assembler.next_timeout(&a.rules));
+        if timeout.is_some_and(|at| now.is_none_or(|now| at <= now)) {
+            self.emit(context, |assembler, sink| assembler.end_groups(now, sink))?;
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, index: usize, buffer: &mut [u8], context: &mut Context) -> Result<Step> {
+        let file = &self.files[index];
+        if !file.searched {
+            return Ok(Step::Failed);
+        }
+        if file.has_news {
+            return self.read(index, false, buffer, context);
+        }
+        if let Some(successor) = self.files.get(index + 1).filter(|_| !file.position.sealed) {
+            return Ok(self.seal(index, successor.found_at + ROTATION_SETTLE, context));
+        }
+        if file.unread_bytes() > 0 || file.position.mid_line.is_some() {
+            return self.end_last_line(index, buffer, context);
+        }
+        let restart = restart_of(file);
+        if self.container.is_some() && file.position.sealed && file.location.is_some() {
+            self.files[index].handle = None;
+        }
+        if restart > self.restart {
+            self.enter_run(restart, context)?;
+        }
+        Ok(Step::Next)
+    }
+
+    /// Moves on from a file that has a successor, once it has had time to get its last bytes.
+    fn seal(&mut self, index: usize, settled_at: Instant, context: &Context) -> Step {
+        let file = &mut self.files[index];
+        if !context.once {
+            if context.now < settled_at {
+                return Step::WaitUntil(settled_at);
+            } else if !file.refresh(context.now) {
+                self.needs_listing = true;
+                return Step::Failed;
+            }
+        }
+        if !file.has_news {
+            (file.position.sealed, file.unsaved) = (true, true);
+        }
+        Step::Progress
+    }
+
+    /// Ships a last line that has no newline, if none is coming.
+    fn end_last_line(
+        &mut self,
+        index: usize,
+        buffer: &mut [u8],
+        context: &mut Context,
+    ) -> Result<Step> {
+        let file = &self.files[index];
+        // A runtime ends every line that it writes, so only a finished file can lack a newline.
+        let finished = file.position.sealed || file.location.is_none();
+        let ends_at = match (self.container.is_some(), finished) {
+            (true, false) => return Ok(Step::Next),
+            (true, true) => file.changed_at + ROTATION_SETTLE,
+            (false, _) => file.changed_at + UNTERMINATED_PATIENCE,
+        };
+        if !context.once && context.now < ends_at {
+            return Ok(Step::WaitUntil(ends_at));
+        }
+        if !file.is_gzipped()
+            && file
+                .current_stat()
+                .is_some_and(|stat| stat.size > file.position.size)
+        {
+            self.touched = !context.once;
+            return Ok(Step::Failed);
+        }
+        self.read(index, true, buffer, context)
+    }
+
+    /// A container's run shares no line with another, and has its own path and id.
+    pub(super) fn enter_run(&mut self, restart: u32, context: &mut Context) -> Result<()> {
+        if restart != self.restart {
+            self.flush(context)?;
+            self.restart = restart;
+            self.origin.clear();
+        }
+        Ok(())
+    }
+
+    /// Until when the file's lines wait for the API server, if they do.
+    pub(super) fn metadata_due(&self, index: usize, context: &Context) -> Option<Instant> {
+        let (container, pods, file) = (
+            self.container.as_ref()?,
+            context.pods.as_ref()?,
+            self.files.get(index)?,
+        );
+        let deadline = file.found_at + METADATA_PATIENCE;
+        let waits = || match pods.contact() {
+            // What was stored may be out of date, and the pod may have opted out since.
+            Contact::Starting => true,
+            Contact::Watching => !container.knows_run(restart_of(file)),
+            Contact::Lost => false,
+        };
+        (context.now < deadline && !context.is_leaving && waits()).then_some(deadline)
+    }
+}

@@ -1,0 +1,100 @@
+//! Which lines continue the event before them.
+//!
+//! A grammar has a small state, which is stored with an open event, so its numbers never change.
+
+use regex::bytes::Regex;
+use spoolship_crds::MultilinePreset;
+
+const OUTSIDE: u32 = 0;
+const IN_TRACE: u32 = 1;
+/// Python has printed the exception, and may yet chain another.
+const AFTER_TRACE: u32 = 2;
+const CHAINED: u32 = 3;
+
+#[derive(Clone)]
+pub enum Grammar {
+    Preset(MultilinePreset),
+    /// A line that matches begins an event, and every other line continues one.
+    StartPattern(Regex),
+}
+
+impl Grammar {
+    /// Whether a line that is not empty continues the open event, and the state after it.
+    pub fn classify(&self, state: u32, line: &[u8]) -> (bool, u32) {
+        match self {
+            Self::StartPattern(start) => (!start.is_match(line), OUTSIDE),
+            Self::Preset(MultilinePreset::Java) => java(state, line),
+            Self::Preset(MultilinePreset::DotNet) => dot_net(state, line),
+            Self::Preset(MultilinePreset::Python) => python(state, line),
+            Self::Preset(MultilinePreset::Go) => go(state, line),
+        }
+    }
+}
+
+fn is_indented(line: &[u8]) -> bool {
+    matches!(line.first(), Some(b' ' | b'\t'))
+}
+
+fn begins(line: &[u8], prefixes: &[&str]) -> bool {
+    prefixes
+        .iter()
+        .any(|prefix| line.starts_with(prefix.as_bytes()))
+}
+
+fn in_trace_if(continues: bool) -> (bool, u32) {
+    (continues, if continues { IN_TRACE } else { OUTSIDE })
+}
+
+fn java(state: u32, line: &[u8]) -> (bool, u32) {
+    let text = line.trim_ascii_start();
+    let is_frame = is_indented(line) && (state == IN_TRACE || begins(text, &["at ", "... "]));
+    in_trace_if(is_frame || begins(text, &["Caused by: ", "Suppressed: ", "Wrapped by: "]))
+}
+
+fn dot_net(state: u32, line: &[u8]) -> (bool, u32) {
+    let text = line.trim_ascii_start();
+    let is_frame = is_indented(line) && (state == IN_TRACE || begins(text, &["at "]));
+    in_trace_if(is_frame || begins(text, &["---> ", "--- End of "]))
+}
+
+fn python(state: u32, line: &[u8]) -> (bool, u32) {
+    let chains = [
+        "During handling of the above exception",
+        "The above exception was the direct cause",
+    ];
+    if line.ends_with(b"Traceback (most recent call last):") && !is_indented(line) {
+        (state == CHAINED, IN_TRACE)
+    } else if line.starts_with(b"  + Exception Group Traceback") {
+        (state == CHAINED, AFTER_TRACE)
+    } else if state != OUTSIDE && is_indented(line) {
+        (true, state)
+    } else if state == IN_TRACE {
+        (true, AFTER_TRACE)
+    } else if state == AFTER_TRACE && begins(line, &chains) {
+        (true, CHAINED)
+    } else {
+        (false, OUTSIDE)
+    }
+}
+
+fn go(state: u32, line: &[u8]) -> (bool, u32) {
+    let is_goroutine = line.starts_with(b"goroutine ") && line.ends_with(b"]:");
+    // `main.(*Server).run(0xc000010000, {0x1, 0x2})`
+    let name = line.split(|byte| *byte == b'(').next().unwrap_or_default();
+    let is_call =
+        line.ends_with(b")") && !name.is_empty() && !name.iter().any(|b| b" :=".contains(b));
+    let others = [
+        "created by ",
+        "[signal ",
+        "runtime stack:",
+        "exit status ",
+        "...",
+    ];
+    if state == IN_TRACE && (is_goroutine || is_call || is_indented(line) || begins(line, &others))
+    {
+        return (true, IN_TRACE);
+    }
+    let serving = memchr::memmem::find(line, b"http: panic serving").is_some();
+    let begins_trace = is_goroutine || serving || begins(line, &["panic: ", "fatal error: "]);
+    (false, if begins_trace { IN_TRACE } else { OUTSIDE })
+}
