@@ -26,6 +26,10 @@ pub trait Disk: Send + Sync {
     /// Drops a file's clean pages from the cache, so that the next read comes from the device.
     fn evict(&self, name: &str);
     fn space(&self) -> io::Result<Space>;
+    /// The source of salts and ids. A simulation seeds it, so that its files can be made again.
+    fn random(&self) -> Result<u64> {
+        getrandom::u64().map_err(Error::Random)
+    }
 }
 
 /// A file that is open for writing.
@@ -123,6 +127,10 @@ impl Folder {
 
     pub fn space(&self) -> Result<Space> {
         self.check("measure the free space of", "", self.0.space())
+    }
+
+    pub fn random(&self) -> Result<u64> {
+        self.0.random()
     }
 }
 

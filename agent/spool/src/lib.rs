@@ -29,6 +29,7 @@ mod reader;
 mod scan;
 mod survey;
 mod twin;
+mod versions;
 mod writer;
 
 pub use batch::{Batch, BatchBuilder, MAX_ITEM_BYTES};

@@ -187,7 +187,10 @@ impl Monitor {
 
     /// The time since the oldest event of the backlog was committed. It may read frame headers.
     pub fn oldest_event_age(&self, output: &str, now_ns: i64) -> Result<Duration> {
-        let cursor = self.shared.log().cursor(output)?;
+        let cursor = {
+            let log = self.shared.log();
+            log.progress.past_hole(log.cursor(output)?)
+        };
         let mut known = self.oldest.lock().unwrap_or_else(PoisonError::into_inner);
         let oldest = known.entry(output.to_owned()).or_insert(OldestFrame {
             walker: Walker::new(self.shared.clone()),

@@ -21,9 +21,16 @@ pub enum Notice {
         file: String,
     },
     /// A copy of the state or of the checkpoint is damaged or missing.
+    ///
+    /// With a good twin it may only be a save that was under way, which looks the same.
     DamagedCopy {
         file: String,
         twin_is_good: bool,
+    },
+    /// Reading a copy of the state or of the checkpoint gave an I/O error; its twin is used.
+    UnreadableCopy {
+        file: String,
+        cause: String,
     },
     /// A segment of a format that this build cannot read.
     UnknownVersion {
@@ -57,13 +64,17 @@ impl fmt::Display for Notice {
             Self::DamagedHeader { file } => {
                 write!(f, "{file} has a damaged header; its frames are still read")
             }
-            Self::DamagedCopy { file, twin_is_good } => {
-                let effect = match twin_is_good {
-                    true => "its twin is used",
-                    false => "so is its twin, and events may be sent again",
-                };
-                write!(f, "{file} is damaged or missing; {effect}")
-            }
+            Self::DamagedCopy { file, twin_is_good } => match twin_is_good {
+                true => write!(
+                    f,
+                    "{file} is half saved, damaged or missing; its twin is used"
+                ),
+                false => write!(
+                    f,
+                    "{file} and its twin are damaged or missing; events may be sent again"
+                ),
+            },
+            Self::UnreadableCopy { cause, .. } => write!(f, "{cause}; its twin is used"),
             Self::UnknownVersion { file, version } => write!(
                 f,
                 "{file} has format version {version}, which this build cannot read; \

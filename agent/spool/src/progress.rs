@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use crate::format::wire::{Put, Take};
 use crate::mark::{Loss, Losses, Mark, Tail, add_loss, reason};
+use crate::versions::SetAside;
 use crate::{Notice, Options};
 
-/// Past this the oldest hole is forgotten, which can count a loss twice but never hide one.
+/// Past this the smallest hole is forgotten, which can count a loss twice but never hide one.
 const MAX_HOLES: usize = 128;
 const MAX_REMOVED_OUTPUTS: usize = 32;
+/// Covers the cursors, the holes and the loss totals.
+const BOUNDED_LISTS_BYTES: u64 = 15 << 10;
 
 const FLAG_REMOVED: u8 = 1;
 const FLAG_EXCUSED: u8 = 2;
@@ -34,8 +37,8 @@ pub(crate) struct Progress {
     pub cursors: BTreeMap<String, Cursor>,
     /// Sorted, disjoint ranges that hold no readable event and are already accounted for.
     holes: Vec<(Mark, Mark)>,
-    /// For each segment of an unknown version, the slowest cursor when it was first met.
-    pub set_aside: BTreeMap<u64, Mark>,
+    /// By the number of a segment of an unknown version.
+    pub set_aside: BTreeMap<u64, SetAside>,
     pub losses: Losses,
 }
 
@@ -72,9 +75,19 @@ impl Progress {
         });
         let index = self.holes.partition_point(|(start, _)| *start < from);
         self.holes.insert(index, (from, to));
-        if self.holes.len() > MAX_HOLES {
-            self.holes.remove(0);
+        let size = |index: &usize| Loss::between(self.holes[*index].0, self.holes[*index].1).events;
+        if self.holes.len() > MAX_HOLES
+            && let Some(smallest) = (0..self.holes.len()).min_by_key(size)
+        {
+            self.holes.remove(smallest);
         }
+    }
+
+    /// The end of the hole that begins at or spans this mark, or else the mark itself.
+    pub fn past_hole(&self, mark: Mark) -> Mark {
+        let spans =
+            |(start, end): &&(Mark, Mark)| (start.sequence..end.sequence).contains(&mark.sequence);
+        self.holes.iter().find(spans).map_or(mark, |(_, end)| *end)
     }
 
     /// Takes a range out of the holes, because its events can be read after all.
@@ -108,16 +121,16 @@ impl Progress {
     pub fn adopt(&mut self, options: &Options, start: Mark, end: Mark, now_ns: i64) -> Vec<Notice> {
         let owed = |c: &&Cursor| c.removal.is_none_or(|r| c.mark < r.owed_until);
         let oldest_owed = self.cursors.values().filter(owed).map(|c| c.mark).min();
-        let mut added = false;
+        let mut newcomers = Vec::new();
         for name in &options.outputs {
-            let cursor = self.cursors.entry(name.clone()).or_insert_with(|| {
-                added = true;
-                Cursor {
-                    mark: oldest_owed.unwrap_or(start),
-                    removal: None,
-                    excused: true,
-                }
+            let cursor = self.cursors.entry(name.clone()).or_insert(Cursor {
+                mark: oldest_owed.unwrap_or(start),
+                removal: None,
+                excused: true,
             });
+            if cursor.excused || cursor.removal.is_some() {
+                newcomers.push(cursor.mark);
+            }
             if options.whole_pipeline {
                 (cursor.removal, cursor.excused) = (None, false);
             }
@@ -126,9 +139,10 @@ impl Progress {
             return Vec::new();
         }
         let mut notices = Vec::new();
+        let taken_over_from = newcomers.into_iter().min();
         let others = self.cursors.keys().filter(|n| !options.outputs.contains(n));
         for name in others.cloned().collect::<Vec<_>>() {
-            notices.extend(self.remove_output(name, added, end, now_ns));
+            notices.extend(self.remove_output(name, taken_over_from, end, now_ns));
         }
         notices
     }
@@ -136,13 +150,13 @@ impl Progress {
     fn remove_output(
         &mut self,
         name: String,
-        replaced: bool,
+        taken_over_from: Option<Mark>,
         end: Mark,
         now_ns: i64,
     ) -> Option<Notice> {
         let cursor = self.cursors.get_mut(&name)?;
-        // An added output starts at or before this one, so it takes the backlog over.
-        cursor.excused |= replaced;
+        // An added or restored output that starts at or before this one takes the backlog over.
+        cursor.excused |= taken_over_from.is_some_and(|mark| mark <= cursor.mark);
         if cursor.removal.is_some() {
             return None;
         }
@@ -194,6 +208,11 @@ impl Progress {
         )
     }
 
+    /// The most that the state record needs, with every list at its bound.
+    pub fn max_encoded_len(&self) -> u64 {
+        BOUNDED_LISTS_BYTES + self.set_aside.len() as u64 * SetAside::MAX_ENTRY_BYTES
+    }
+
     /// The state record. Its `tail` seals the last commit, which no later frame vouches for.
     pub fn encode(&self, tail: Tail) -> Vec<u8> {
         let mut out = Vec::new();
@@ -216,9 +235,9 @@ impl Progress {
             out.put_mark(*end);
         }
         out.put_varint(self.set_aside.len() as u64);
-        for (number, mark) in &self.set_aside {
+        for (number, range) in &self.set_aside {
             out.put_varint(*number);
-            out.put_mark(*mark);
+            range.encode(&mut out);
         }
         out
     }
@@ -230,7 +249,7 @@ impl Progress {
             losses: take.list(Take::loss)?,
             cursors: take.list(decode_cursor)?,
             holes: take.list(|take| Some((take.mark()?, take.mark()?)))?,
-            set_aside: take.list(|take| Some((take.varint()?, take.mark()?)))?,
+            set_aside: take.list(|take| Some((take.varint()?, SetAside::decode(take)?)))?,
         };
         Some((tail, progress))
     }

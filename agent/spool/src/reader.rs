@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::Result;
 use crate::format::events::{Event, Events, EventsSection};
 use crate::format::frame::FrameHeader;
-use crate::log::{DamagedSpan, Extent, Shared};
+use crate::log::{DamagedSpan, Extent, Log, Shared};
 use crate::mark::{Mark, reason};
 use crate::scan::{Item, Scanner};
 
@@ -104,6 +104,9 @@ impl Walker {
         loop {
             let extent = {
                 let log = self.shared.log();
+                if sequence >= log.tail.mark.sequence {
+                    return Ok(Step::End(log.tail.mark));
+                }
                 let holding = log.extent_holding(sequence).map_or(0, |e| e.name.number);
                 match log.extent_from(number.max(holding)) {
                     Some(extent) => extent,
@@ -169,8 +172,9 @@ impl Reader {
     /// The next entry, or `None` at the end of what is committed. After an error, call it again.
     pub fn read(&mut self) -> Result<Option<Entry>> {
         loop {
-            // `DropOldest` moves a cursor from under its reader.
-            self.next = self.next.max(self.cursor());
+            if let Some(gap) = self.skip_hole() {
+                return Ok(Some(gap));
+            }
             let (offset, header, extent) = match self.walker.step(self.next.sequence)? {
                 Step::Frame(offset, header, extent) => (offset, header, extent),
                 Step::End(end) => return Ok(self.skip_to(end)),
@@ -212,18 +216,26 @@ impl Reader {
         }
     }
 
-    fn cursor(&self) -> Mark {
-        let output = self.output.as_ref();
-        let cursor = output.and_then(|name| self.walker.shared.log().cursor(name).ok());
-        cursor.unwrap_or_default()
+    /// `DropOldest` moves a cursor from under its reader.
+    fn wanted(&self, log: &Log) -> Mark {
+        let cursor = self.output.as_ref().and_then(|name| log.cursor(name).ok());
+        self.next.max(cursor.unwrap_or_default())
+    }
+
+    /// What the depth leaves out is not read either.
+    fn skip_hole(&mut self) -> Option<Entry> {
+        let log = self.walker.shared.log();
+        let from = self.wanted(&log);
+        self.next = log.progress.past_hole(from);
+        (self.next > from).then_some(Entry::Gap { end: self.next })
     }
 
     fn skip_to(&mut self, end: Mark) -> Option<Entry> {
         if end.sequence <= self.next.sequence {
             return None;
         }
-        let from = self.next.max(self.cursor());
         let mut log = self.walker.shared.log();
+        let from = self.wanted(&log);
         let notice = log.progress.lose(reason::DAMAGED, from, end);
         log.notify(notice);
         self.next = end;

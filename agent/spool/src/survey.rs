@@ -12,10 +12,8 @@ use crate::mark::{Mark, Tail};
 use crate::progress::Progress;
 use crate::scan::{Item, Scanner};
 use crate::twin::{self, FoundTwin};
-use crate::{Error, FileInfo, Notice, Result};
-
-/// Keeps new events clear of however many a newest segment of an unknown version may hold.
-const UNKNOWN_SEGMENT_ROOM: (u64, u64) = (1 << 36, 1 << 44);
+use crate::versions;
+use crate::{FileInfo, Notice, Result};
 
 pub(crate) struct Survey {
     pub spool_id: u128,
@@ -34,14 +32,14 @@ pub(crate) struct Survey {
     pub unreadable_bytes: u64,
 }
 
-struct Found {
-    name: SegmentName,
-    len: u64,
-    header: Option<SegmentHeader>,
+pub(crate) struct Found {
+    pub name: SegmentName,
+    pub len: u64,
+    pub header: Option<SegmentHeader>,
 }
 
 impl Found {
-    fn unknown_version(&self) -> Option<u16> {
+    pub fn unknown_version(&self) -> Option<u16> {
         let version = self.header?.version;
         (version != FORMAT_VERSION).then_some(version)
     }
@@ -56,10 +54,6 @@ pub(crate) fn segment_names(files: &[FileInfo]) -> Vec<(SegmentName, u64)> {
     names
 }
 
-pub(crate) fn random() -> Result<u64> {
-    getrandom::u64().map_err(Error::Random)
-}
-
 impl Survey {
     pub fn take(folder: &Folder) -> Result<Self> {
         let files = folder.list()?;
@@ -72,7 +66,10 @@ impl Survey {
         let is_stillborn = |f: &mut Found| f.header.is_none() && f.len <= segment::HEADER_LEN;
         let stillborn = found.extract_if(.., is_stillborn).map(|f| f.name).collect();
 
-        let spool_id = elect_id(&found, &state, &checkpoint)?;
+        let spool_id = match elect_id(&found, &state, &checkpoint) {
+            Some(id) => id,
+            None => u128::from(folder.random()?) << 64 | u128::from(folder.random()?),
+        };
         let (sealed, progress) = state.decode(spool_id, Progress::decode).unwrap_or_default();
         let (covered, ledger) = checkpoint
             .decode(spool_id, Ledger::decode)
@@ -90,12 +87,13 @@ impl Survey {
             checkpoint,
         };
         survey.log.progress = progress;
-        survey.log.tail = sealed.max(covered);
+        let sealed = sealed.max(covered);
+        survey.log.tail = sealed;
 
         survey.leave_out_foreign(&mut found);
         survey.place_segments(folder, &found)?;
         survey.find_tail(folder, found.last())?;
-        survey.account_for_unknown_versions(folder, &found)?;
+        versions::reconcile(folder, &mut survey.log, &found, sealed)?;
         survey.replay_updates(folder, covered)?;
         survey.highest_number = highest_number.max(survey.log.tail.segment);
         survey.log.input_losses = survey.ledger.losses.clone();
@@ -178,11 +176,10 @@ impl Survey {
             return Ok(());
         };
         if let Some(header) = newest.header.filter(|_| newest.unknown_version().is_some()) {
-            let (events, bytes) = UNKNOWN_SEGMENT_ROOM;
             self.log.tail = Tail {
                 segment: header.number,
                 offset: newest.len,
-                mark: sealed.mark.max(header.first.advanced(events, bytes)),
+                mark: sealed.mark.max(versions::clear_of(header.first)),
             };
             return Ok(());
         }
@@ -205,36 +202,6 @@ impl Survey {
             mark: tail.mark.max(sealed.mark),
             ..tail
         };
-        Ok(())
-    }
-
-    /// Lets cursors pass segments that cannot be read, and takes them back to those that now can.
-    fn account_for_unknown_versions(&mut self, folder: &Folder, found: &[Found]) -> Result<()> {
-        let mut set_aside = std::mem::take(&mut self.log.progress.set_aside);
-        let floor = self.log.progress.floor().unwrap_or_default();
-        for this in found {
-            let number = this.name.number;
-            let next = self.log.extent_from(number.saturating_add(1));
-            let next = next.and_then(|next| self.log.segments.iter().find(|s| s.name == next.name));
-            let limit = next.map_or(self.log.tail.mark, |next| next.first);
-            let progress = &mut self.log.progress;
-            match (this.header, set_aside.remove(&number)) {
-                (Some(header), from) if this.unknown_version().is_some() => {
-                    let from = from.unwrap_or(floor.max(header.first));
-                    progress.set_aside.insert(number, from);
-                    progress.add_hole(header.first, limit);
-                }
-                (Some(header), Some(from)) => {
-                    let end = last_mark(folder, this)?.unwrap_or(header.first).min(limit);
-                    progress.add_hole(end, limit);
-                    progress.fill_hole(header.first, end);
-                    for cursor in progress.cursors.values_mut() {
-                        cursor.mark = cursor.mark.min(from);
-                    }
-                }
-                _ => {}
-            }
-        }
         Ok(())
     }
 
@@ -277,32 +244,18 @@ fn read_headers(folder: &Folder, files: &[FileInfo]) -> Result<Vec<Found>> {
     Ok(found)
 }
 
-/// The id that most files carry, so that a stray file from another spool cannot take over.
-fn elect_id(found: &[Found], state: &FoundTwin, checkpoint: &FoundTwin) -> Result<u128> {
-    let records = state.records().chain(checkpoint.records());
-    let headers = found.iter().filter_map(|found| found.header);
-    let mut votes = BTreeMap::<u128, usize>::new();
-    for id in records
-        .map(|r| r.spool_id)
-        .chain(headers.map(|h| h.spool_id))
-    {
-        *votes.entry(id).or_default() += 1;
+/// The id that most records carry, or else most files, so that strays cannot take a spool over.
+fn elect_id(found: &[Found], state: &FoundTwin, checkpoint: &FoundTwin) -> Option<u128> {
+    let mut votes = BTreeMap::<u128, (usize, usize)>::new();
+    for record in state.records().chain(checkpoint.records()) {
+        votes.entry(record.spool_id).or_default().0 += 1;
     }
-    match votes.into_iter().max_by_key(|(_, votes)| *votes) {
-        Some((id, _)) => Ok(id),
-        None => Ok(u128::from(random()?) << 64 | u128::from(random()?)),
+    for header in found.iter().filter_map(|found| found.header) {
+        votes.entry(header.spool_id).or_default().1 += 1;
     }
-}
-
-fn last_mark(folder: &Folder, found: &Found) -> Result<Option<Mark>> {
-    let mut scanner = Scanner::new(folder, found.name);
-    let mut last = None;
-    while let Some(item) = scanner.next(found.len)? {
-        if let Item::Frame { header, .. } = item {
-            last = Some(header.end());
-        }
-    }
-    Ok(last)
+    let winner = (votes.into_iter())
+        .max_by_key(|(_, (records, segments))| (*records > 2, records + segments));
+    winner.map(|(id, _)| id)
 }
 
 /// Tells a torn tail from damage in the newest segment, from `start`, which is known to be durable.

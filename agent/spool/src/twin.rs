@@ -5,11 +5,12 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::disk::{File, Folder, allocated};
-use crate::format::FORMAT_VERSION;
 use crate::format::wire::Take;
 use crate::{FileInfo, Notice, Result};
 
 const MAGIC: [u8; 8] = *b"SPOOLREC";
+/// Not the segments' version: a body grows only at its end, so that older builds can read it.
+const VERSION: u16 = 1;
 const HEADER_LEN: u64 = 56;
 const MIN_FILE_BYTES: u64 = 16 << 10;
 
@@ -26,7 +27,7 @@ impl Record {
     fn encode(spool_id: u128, generation: u64, body: &[u8]) -> Vec<u8> {
         let mut out = MAGIC.to_vec();
         out.extend([0; 8]);
-        out.extend(FORMAT_VERSION.to_le_bytes());
+        out.extend(VERSION.to_le_bytes());
         out.extend([0; 6]);
         out.extend(spool_id.to_le_bytes());
         out.extend(generation.to_le_bytes());
@@ -45,12 +46,10 @@ impl Record {
         let (generation, len) = (take.u64()?, take.u64()?);
         let body = take.slice(len)?;
         let covered = &bytes[16..bytes.len() - take.0.len()];
-        (magic == MAGIC && version == FORMAT_VERSION && checksum == xxh3_64(covered)).then(|| {
-            Self {
-                spool_id,
-                generation,
-                body: body.to_vec(),
-            }
+        (magic == MAGIC && version == VERSION && checksum == xxh3_64(covered)).then(|| Self {
+            spool_id,
+            generation,
+            body: body.to_vec(),
         })
     }
 }
@@ -60,25 +59,32 @@ pub(crate) struct FoundTwin {
     names: [&'static str; 2],
     lens: [u64; 2],
     records: [Option<Record>; 2],
-    /// Whether a file holds anything but the zeros that it was sized with.
-    written: [bool; 2],
+    /// Whether the second file holds anything but the zeros that it was sized with.
+    second_is_written: bool,
+    read_errors: [Option<String>; 2],
 }
 
 impl FoundTwin {
     pub fn read(folder: &Folder, names: [&'static str; 2], files: &[FileInfo]) -> Result<Self> {
         let lens = names.map(|name| files.iter().find(|f| f.name == name).map_or(0, |f| f.len));
-        // Either copy alone is safe to go on from, so one may be unreadable.
-        let contents = match [0, 1].map(|i| folder.read(names[i], 0, lens[i] as usize)) {
-            [Ok(a), Ok(b)] => [a, b],
-            [Ok(a), Err(_)] if Record::decode(&a).is_some() => [a, Vec::new()],
-            [Err(_), Ok(b)] if Record::decode(&b).is_some() => [Vec::new(), b],
-            [Err(error), _] | [_, Err(error)] => return Err(error),
-        };
+        let contents = [0, 1].map(|i| folder.read(names[i], 0, lens[i] as usize));
+        let records = (contents.each_ref()).map(|bytes| Record::decode(bytes.as_ref().ok()?));
+        let second_is_written = (contents[1].iter().flatten()).any(|byte| *byte != 0);
+        let mut read_errors = [None, None];
+        for (i, content) in contents.into_iter().enumerate() {
+            match content {
+                Ok(_) => {}
+                // Either copy alone is safe to go on from, so one may be unreadable.
+                Err(error) if records[1 - i].is_some() => read_errors[i] = Some(error.to_string()),
+                Err(error) => return Err(error),
+            }
+        }
         Ok(Self {
             names,
             lens,
-            records: contents.each_ref().map(|bytes| Record::decode(bytes)),
-            written: contents.map(|bytes| bytes.iter().any(|byte| *byte != 0)),
+            records,
+            second_is_written,
+            read_errors,
         })
     }
 
@@ -104,13 +110,20 @@ impl FoundTwin {
 
     /// `expected` says that other files prove this record to have been saved before.
     pub fn damage(&self, expected: bool) -> impl Iterator<Item = Notice> {
-        let both_were_written = expected || self.records().any(|record| record.generation > 1);
-        (0..2)
-            .filter(move |i| self.records[*i].is_none() && (self.written[*i] || both_were_written))
-            .map(|i| Notice::DamagedCopy {
-                file: self.names[i].to_owned(),
-                twin_is_good: self.records[1 - i].is_some(),
-            })
+        // The first save goes to the first copy, so the second shows whether that one finished.
+        let both_were_written = expected
+            || self.second_is_written
+            || self.records().any(|record| record.generation > 1);
+        (0..2).filter_map(move |i| {
+            let file = self.names[i].to_owned();
+            match self.read_errors[i].clone() {
+                Some(cause) => Some(Notice::UnreadableCopy { file, cause }),
+                None => (self.records[i].is_none() && both_were_written).then(|| {
+                    let twin_is_good = self.records[1 - i].is_some();
+                    Notice::DamagedCopy { file, twin_is_good }
+                }),
+            }
+        })
     }
 
     pub fn into_writer(self, folder: &Folder, spool_id: u128) -> Twin {
@@ -144,6 +157,7 @@ impl Copy {
             // Written zeros reserve space on every file system that overwrites in place.
             let len = file_len_for(record_len);
             file.write(self.len, &vec![0; (len - self.len) as usize])?;
+            file.sync()?;
             self.len = len;
         }
         Ok(file)

@@ -7,7 +7,6 @@ use crate::format::frame::FrameHeader;
 use crate::format::segment::{self, SegmentHeader, SegmentName};
 use crate::log::Segment;
 use crate::mark::{Mark, Tail};
-use crate::survey::random;
 use crate::{Batch, Result};
 
 pub(super) struct OpenSegment {
@@ -90,7 +89,7 @@ impl Spool {
             version: FORMAT_VERSION,
             spool_id: self.spool_id,
             number: self.highest_number,
-            salt: random()?,
+            salt: self.folder.random()?,
             first: tail.mark,
             previous_number: tail.segment,
             previous_end: tail.offset,

@@ -6,15 +6,15 @@ mod upkeep;
 
 use std::sync::Arc;
 
-use crate::disk::Folder;
+use crate::disk::{Folder, allocated};
 use crate::format::segment;
 use crate::ledger::Ledger;
 use crate::log::Shared;
-use crate::mark::{Loss, Tail, add_loss, reason};
+use crate::mark::{Loss, Mark, Tail, add_loss, reason};
 use crate::quarantine::Quarantine;
-use crate::survey::{Survey, random, segment_names};
+use crate::survey::{Survey, segment_names};
 use crate::twin::{self, Twin};
-use crate::{Batch, Disk, FileInfo, Monitor, Notice, Options, Reader, Result, WhenFull};
+use crate::{Batch, Disk, FileInfo, Monitor, Notice, Options, Reader, Result};
 
 use append::OpenSegment;
 pub use room::Limit;
@@ -44,15 +44,15 @@ pub struct Spool {
     checkpoint: Twin,
     /// What both copies of the checkpoint cover. `None` when they lack more than the log can replay.
     checkpointed: Option<Tail>,
-    /// Whether the ledger holds the positions of dropped events, which no frame has.
+    /// Whether a copy of the checkpoint may lack dropped events' positions, which no frame has.
     ledger_is_ahead: bool,
     open_segment: Option<OpenSegment>,
     highest_number: u64,
     quarantine: Quarantine,
     reserve_len: u64,
     unreadable_bytes: u64,
-    /// A backlog from a run with a larger `max_bytes` is drained, never dropped.
-    oversize: bool,
+    /// Where a backlog from a run with a larger `max_bytes` ends. It is drained, never dropped.
+    oversize_until: Mark,
     /// What `DropOldest` has freed, and new events have not yet used, while the disk is low.
     drop_credit: u64,
     tail_at_last_upkeep: Tail,
@@ -69,9 +69,15 @@ impl Spool {
 
         for name in &survey.stillborn {
             // One that stays is passed over again by the next start.
-            let _ = folder.remove(&name.to_string());
+            if folder.remove(&name.to_string()).is_err() {
+                survey.unreadable_bytes += allocated(segment::HEADER_LEN);
+            }
         }
         let mut quarantine = Quarantine::new(&files, options.quarantine_bytes());
+        if options.whole_pipeline {
+            // The bound shrinks with `max_bytes`. What cannot be removed still counts as in use.
+            let _ = quarantine.make_room(&folder, 0);
+        }
         let log = &mut survey.log;
         if let (Some(torn), Some(last)) = (survey.torn, log.segments.last_mut()) {
             let file = torn.segment.to_string();
@@ -92,24 +98,24 @@ impl Spool {
             tail_at_last_upkeep: survey.log.tail,
             shared: Shared::new(folder.clone(), survey.log),
             spool_id: survey.spool_id,
-            run_id: random()?,
+            run_id: folder.random()?,
             ledger: survey.ledger,
             state: survey.state.into_writer(&folder, survey.spool_id),
             checkpoint: survey.checkpoint.into_writer(&folder, survey.spool_id),
             checkpointed: survey.checkpointed,
-            ledger_is_ahead: false,
+            ledger_is_ahead: survey.checkpointed.is_none(),
             open_segment: None,
             highest_number: survey.highest_number,
             quarantine,
             reserve_len: reserve.map_or(0, |file| file.len),
             unreadable_bytes: survey.unreadable_bytes,
-            oversize: false,
+            oversize_until: Mark::default(),
             drop_credit: 0,
             write_buffer: Vec::new(),
             folder,
             options,
         };
-        spool.oversize = spool.committed_bytes() > spool.options.max_bytes;
+        spool.protect_oversize_backlog();
         spool.publish();
         Ok(spool)
     }
@@ -164,7 +170,7 @@ impl Spool {
         let frame_bytes = batches.iter().map(Batch::stored_bytes).sum();
         let limit = self.make_room(frame_bytes, checkpoint_len)?;
         if let Some(limit) = limit
-            && !(self.options.when_full == WhenFull::DropNewest && self.may_drop(limit))
+            && !self.may_drop_newest(limit, checkpoint_len)
         {
             return Ok(Commit::Blocked(limit));
         }
@@ -216,7 +222,8 @@ fn settle(folder: &Folder, files: &[FileInfo]) -> Result<()> {
     let newest = segments[last_with_frames.unwrap_or(0)..].iter();
     let newest = newest.map(|(name, _)| name.to_string());
     let records = files.iter().map(|file| file.name.clone()).filter(|name| {
-        twin::STATE.contains(&name.as_str()) || twin::CHECKPOINT.contains(&name.as_str())
+        let name = name.as_str();
+        name == RESERVE || twin::STATE.contains(&name) || twin::CHECKPOINT.contains(&name)
     });
     for name in records.chain(newest) {
         folder.open(&name)?.sync()?;

@@ -6,9 +6,6 @@ use crate::format::segment;
 use crate::mark::reason;
 use crate::{Result, WhenFull};
 
-/// The most that the state record needs, with every list at its bound.
-const STATE_BYTES: u64 = 15 << 10;
-
 /// Why the spool may not grow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
@@ -27,13 +24,37 @@ impl Spool {
     }
 
     /// What counts against `max_bytes`. The quarantine's room is held even while it is empty.
-    pub(super) fn committed_bytes(&self) -> u64 {
+    fn committed_bytes(&self) -> u64 {
         let quarantine = (self.options.quarantine_bytes()).max(self.quarantine.disk_bytes());
         self.shared.log().segment_bytes() + self.bookkeeping_bytes() + quarantine
     }
 
-    pub(super) fn may_drop(&self, limit: Limit) -> bool {
-        limit != Limit::DiskFull && !self.oversize
+    pub(super) fn protect_oversize_backlog(&mut self) {
+        let committed_bytes = self.committed_bytes();
+        let log = self.shared.log();
+        let floor = log.progress.live_floor().unwrap_or_default();
+        let delivered = (0..log.segments.len()).take_while(|i| {
+            log.extent(*i)
+                .is_some_and(|e| e.limit.sequence <= floor.sequence)
+        });
+        let delivered_bytes: u64 = delivered.map(|i| allocated(log.segments[i].file_len)).sum();
+        if committed_bytes - delivered_bytes > self.options.max_bytes {
+            self.oversize_until = log.tail.mark;
+        }
+    }
+
+    fn may_drop(&self, policy: WhenFull, limit: Limit) -> bool {
+        let floor = self.shared.log().progress.live_floor().unwrap_or_default();
+        self.options.when_full == policy
+            && limit != Limit::DiskFull
+            && floor.sequence >= self.oversize_until.sequence
+    }
+
+    /// The positions of dropped events are still taken, so there must be room for those.
+    pub(super) fn may_drop_newest(&self, limit: Limit, checkpoint_len: u64) -> bool {
+        let growth = self.bookkeeping_growth(checkpoint_len);
+        self.may_drop(WhenFull::DropNewest, limit)
+            && (growth == 0 || self.committed_bytes() + growth <= self.options.max_bytes)
     }
 
     /// Frees what may be freed until the frames fit. Returns the limit that still stands.
@@ -44,16 +65,18 @@ impl Spool {
     ) -> Result<Option<Limit>> {
         let limit = |spool: &Self| spool.limit_against(frame_bytes, checkpoint_len);
         if limit(self)?.is_none() {
-            (self.oversize, self.drop_credit) = (false, 0);
+            self.drop_credit = 0;
             return Ok(None);
         }
         self.release_delivered(true)?;
         while let Some(limit) = limit(self)? {
-            let drops = self.options.when_full == WhenFull::DropOldest && self.may_drop(limit);
+            let drops = self.may_drop(WhenFull::DropOldest, limit);
             // Others may have filled the disk, so the spool holds its size rather than shrinking.
-            if drops && limit == Limit::MinFreeSpace && self.drop_credit >= frame_bytes {
-                self.drop_credit -= frame_bytes;
-                break;
+            let holds_size = drops && limit == Limit::MinFreeSpace;
+            let growth = self.segment_growth(frame_bytes);
+            if holds_size && self.drop_credit >= growth {
+                self.drop_credit -= growth;
+                return Ok(None);
             }
             let before = self.shared.log().segment_bytes();
             if !self.give_up_oldest_segment(drops) {
@@ -64,20 +87,34 @@ impl Spool {
             if freed == 0 {
                 return Ok(Some(limit));
             }
-            self.drop_credit += freed;
+            if holds_size {
+                self.drop_credit += freed;
+            }
         }
+        self.drop_credit = 0;
         Ok(None)
     }
 
-    fn limit_against(&self, frame_bytes: u64, checkpoint_len: u64) -> Result<Option<Limit>> {
-        let segment_growth = match &self.open_segment {
+    fn segment_growth(&self, frame_bytes: u64) -> u64 {
+        match &self.open_segment {
             Some(open) => allocated(open.end + frame_bytes) - allocated(open.end),
             None => allocated(segment::HEADER_LEN + frame_bytes),
-        };
-        let growth = segment_growth
-            + self.state.growth_for(STATE_BYTES)
+        }
+    }
+
+    fn state_len(&self) -> u64 {
+        self.shared.log().progress.max_encoded_len()
+    }
+
+    fn bookkeeping_growth(&self, checkpoint_len: u64) -> u64 {
+        self.state.growth_for(self.state_len())
             + self.checkpoint.growth_for(checkpoint_len)
-            + allocated(self.options.reserve_bytes()).saturating_sub(allocated(self.reserve_len));
+            + allocated(self.options.reserve_bytes()).saturating_sub(allocated(self.reserve_len))
+    }
+
+    fn limit_against(&self, frame_bytes: u64, checkpoint_len: u64) -> Result<Option<Limit>> {
+        let segment_growth = self.segment_growth(frame_bytes);
+        let growth = segment_growth + self.bookkeeping_growth(checkpoint_len);
         let space = self.folder.space()?;
         // Some file systems, such as FUSE ones, report no size at all.
         let measured = space.total_bytes > 0;
@@ -127,14 +164,18 @@ impl Spool {
 
     /// Takes, before the events are, the space that draining them on a full disk will need.
     pub(super) fn reserve_room(&mut self, checkpoint_len: u64) -> Result<()> {
-        self.state.make_room(STATE_BYTES)?;
+        self.state.make_room(self.state_len())?;
         self.checkpoint.make_room(checkpoint_len)?;
         let wanted = self.options.reserve_bytes();
         if self.reserve_len < wanted {
             // Random, because a compressing file system stores zeros in no space.
             let mut filler = vec![0; wanted as usize];
             fastrand::fill(&mut filler);
-            self.folder.open(RESERVE)?.write(0, &filler)?;
+            let mut file = self.folder.open(RESERVE)?;
+            file.write(0, &filler)?;
+            // After a power cut, others may fill the disk before the spool is opened again.
+            file.sync()?;
+            self.folder.sync_folder()?;
             self.reserve_len = wanted;
         }
         Ok(())

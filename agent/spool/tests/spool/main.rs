@@ -1,0 +1,16 @@
+//! The spool through its public API, mostly on a simulated disk.
+
+// The helpers are test code too, but clippy sees that only inside `#[test]` functions.
+#![allow(clippy::unwrap_used)]
+
+mod damage;
+mod disk;
+mod format;
+mod local;
+mod outputs;
+mod reading;
+mod repair;
+mod rig;
+mod simulation;
+mod space;
+mod versions;
