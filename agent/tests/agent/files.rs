@@ -4,6 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use serde_json::json;
@@ -65,6 +66,35 @@ fn every_kind_of_rotation_gives_each_line_once_and_in_order() {
         }
         sandbox.run_once();
         assert_eq!(sandbox.messages(), numbered(1000..2400), "{glob} {running}");
+    }
+}
+
+#[test]
+fn several_rotations_during_downtime_are_caught_up_in_order() {
+    for copies in [false, true] {
+        let sandbox = Sandbox::new(FILES, TO_FILE);
+        sandbox.write("logs/a.log.9", "rotated before the agent's time\n");
+        sandbox.write(A, plain(&numbered(0..10)));
+        sandbox.run_once();
+        for round in 1..4 {
+            sandbox.append(A, plain(&numbered(round * 10..round * 10 + 10)));
+            let rotated = format!("{A}.{}", 4 - round);
+            if copies {
+                fs::copy(sandbox.path(A), sandbox.path(&rotated)).unwrap();
+                truncate(&sandbox, 0);
+            } else {
+                sandbox.rename(A, &rotated);
+            }
+            let later = SystemTime::now() + Duration::from_secs(round as u64);
+            fs::File::open(sandbox.path(&rotated))
+                .unwrap()
+                .set_modified(later)
+                .unwrap();
+        }
+        sandbox.append(A, plain(&numbered(40..50)));
+        sandbox.run_once();
+        sandbox.run_once();
+        assert_eq!(sandbox.messages(), numbered(0..50), "{copies}");
     }
 }
 

@@ -50,6 +50,12 @@ pub struct Probe {
     pub handle: Handle,
 }
 
+impl Probe {
+    pub fn looks_gzipped(&self) -> bool {
+        self.head.starts_with(b"\x1f\x8b\x08")
+    }
+}
+
 pub struct Context {
     pub builder: BatchBuilder,
     /// Of the batch being built.

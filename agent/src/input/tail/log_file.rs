@@ -40,6 +40,8 @@ pub struct LogFile {
     pub wanted: bool,
     /// It has changed since it was last read to its end.
     pub has_news: bool,
+    /// It has changed since its text was last compared with the position.
+    pub unchecked: bool,
     /// It may have grown since its size was last taken.
     pub size_is_stale: bool,
     /// Its text has not been compared with the position since the start.
@@ -77,6 +79,7 @@ impl LogFile {
             searched: false,
             wanted: true,
             has_news: false,
+            unchecked: false,
             restored: true,
             skip_through_ns: None,
             found_at: now,
@@ -193,7 +196,7 @@ impl LogFile {
     fn observe(&mut self, stat: Stat, now: Instant) {
         let position = &mut self.position;
         if (position.size, position.modified_ns) != (stat.size, stat.modified_ns) {
-            (self.has_news, self.changed_at) = (true, now);
+            (self.has_news, self.unchecked, self.changed_at) = (true, true, now);
             // A shrunken file keeps its old figures until reading has worked out what was lost.
             if stat.size >= position.size {
                 (position.size, position.modified_ns) = (stat.size, stat.modified_ns);
@@ -306,14 +309,16 @@ impl LogFile {
         if start == 0 {
             self.learn_head(buffer[..len.min(FINGERPRINT_BYTES)].to_vec());
         }
-        self.restored = false;
+        (self.restored, self.unchecked) = (false, false);
         Ok(Window::Text { start, unread, len })
     }
 
-    /// Whether the file can be read, and no longer holds the text before the position.
-    pub fn is_rewritten(&mut self, context: &Context) -> bool {
+    /// Whether the file no longer holds the text before the position.
+    pub fn is_rewritten(&mut self, context: &Context) -> io::Result<bool> {
         let mut buffer = [0; 2 * FINGERPRINT_BYTES];
-        matches!(self.read(&mut buffer, context), Ok(Window::Rewritten))
+        let window = self.read(&mut buffer, context);
+        self.close_if_spare(context);
+        Ok(matches!(window?, Window::Rewritten))
     }
 
     fn head_is_unchanged(&mut self, context: &Context) -> io::Result<bool> {

@@ -11,6 +11,8 @@ mod guard;
 mod handle;
 mod limits;
 mod log_file;
+#[cfg(test)]
+mod model;
 mod position;
 mod rate_limit;
 mod source;
@@ -251,6 +253,15 @@ impl Tailer {
             .for_each(|source| source.needs_listing = true);
     }
 
+    /// While nothing is read, a copytruncate must still be met before the next one hides it.
+    fn catch_truncations(&mut self) -> Result<()> {
+        let mut plain = self
+            .sources
+            .values_mut()
+            .filter(|s| s.container.is_none() && s.input().is_some());
+        plain.try_for_each(|source| source.check_for_truncation(&mut self.context))
+    }
+
     /// Gives due sources their turns, until the batch is full or none is due.
     fn read(&mut self) -> Result<()> {
         let now = self.context.now;
@@ -386,6 +397,8 @@ impl Input for Tailer {
                 {
                     self.submit(&intake)?;
                 }
+            } else {
+                self.catch_truncations()?;
             }
             self.publish_lag();
             read_everything = self.context.once && self.next_work_at().is_none();

@@ -9,6 +9,7 @@ use spoolship_crds::StartAt;
 use spoolship_spool::Result;
 use walkdir::WalkDir;
 
+use super::missed_rotations::LastSeen;
 use super::{Selection, Sources, is_gone};
 use crate::input::tail::context::{Context, Probe};
 use crate::input::tail::handle::{FileId, Stat};
@@ -21,7 +22,6 @@ use crate::input::tail::watcher::{Target, Watcher};
 /// How long a file that looks like a copytruncate's copy waits for the truncation.
 const COPY_PATIENCE: Duration = Duration::from_secs(5);
 const FILE_CLOCK_SLACK_NS: i64 = 20_000_000;
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b\x08";
 
 /// A source, and the number of one of its files.
 type FileRef = (SourceKey, u64);
@@ -37,6 +37,7 @@ pub struct GlobScanner {
     pub stale: bool,
     /// Possible copies, and when each was first seen.
     deferred: HashMap<FileId, Instant>,
+    has_scanned: bool,
 }
 
 /// One pass over the globs.
@@ -62,6 +63,8 @@ impl GlobScanner {
         if !std::mem::take(&mut self.stale) {
             return Ok(());
         }
+        let mut last_seen =
+            (!std::mem::replace(&mut self.has_scanned, true)).then(|| LastSeen::of(sources));
         let mut missing_before = HashSet::new();
         // A file that is renamed during a pass can be missed by it, but not by two.
         for _ in 0..2 {
@@ -72,6 +75,9 @@ impl GlobScanner {
                 .filter_map(|found| scan.recognise(found))
                 .collect();
             let missing = scan.look_beside();
+            if let Some(last_seen) = last_seen.take() {
+                last_seen.catch_up(scan.sources, scan.context)?;
+            }
             self.add_new(&mut scan, new)?;
             if missing.is_empty() {
                 break;
@@ -103,7 +109,10 @@ impl GlobScanner {
             .values()
             .filter(|s| s.container.is_none() && !new.is_empty())
         {
-            let files = source.files.iter().filter(|file| file.position.offset > 0);
+            let files = source
+                .files
+                .iter()
+                .filter(|file| file.position.head_len > 0);
             for folder in files.filter_map(|file| file.position.path().parent()) {
                 begun
                     .entry(folder.to_owned())
@@ -115,7 +124,7 @@ impl GlobScanner {
             let Some(probe) = scan.probe(&found) else {
                 continue;
             };
-            if probe.head.starts_with(GZIP_MAGIC) {
+            if probe.looks_gzipped() {
                 scan.context.skip(&found.path, "it is gzipped");
                 continue;
             }
@@ -303,8 +312,11 @@ impl<'a> Scan<'a> {
             return false;
         };
         let name = probe.real_path.clone();
-        // In its old place, other text means that it was truncated; elsewhere, that it is another file.
-        if name != file.position.path() && !file.position.head_matches(&probe.head) {
+        // Without a birth time, other text under another name is taken for a reused inode.
+        if stat.id.birth_ns == 0
+            && name != file.position.path()
+            && !file.position.head_matches(&probe.head)
+        {
             return false;
         }
         self.watcher.watch(path, Target::Source(known.0.clone()));

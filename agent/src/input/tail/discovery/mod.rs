@@ -2,6 +2,7 @@
 
 mod globs;
 mod log_folder;
+mod missed_rotations;
 mod pod_folders;
 mod selection;
 

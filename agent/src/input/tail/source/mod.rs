@@ -97,6 +97,15 @@ impl Source {
         self.files.push_mut(LogFile::new(self.next_number - 1, now))
     }
 
+    /// Numbers give the order after a restart, so the file takes a new one.
+    pub fn move_to_end(&mut self, index: usize) {
+        let mut file = self.files.remove(index);
+        self.dropped.extend(file.ever_saved.then_some(file.number));
+        (file.number, file.ever_saved, file.unsaved) = (self.next_number, false, true);
+        self.next_number += 1;
+        self.files.push(file);
+    }
+
     /// Takes the sizes of the files that may have grown.
     pub fn refresh(&mut self, now: Instant) {
         let is_container = self.container.is_some();

@@ -11,7 +11,7 @@ use spoolship_spool::Result;
 use super::Source;
 use crate::input::tail::context::{Context, Probe};
 use crate::input::tail::handle::Stat;
-use crate::input::tail::log_file::{LogFile, hash_before, last_intact_anchor};
+use crate::input::tail::log_file::{hash_before, last_intact_anchor};
 use crate::input::tail::position::{Anchor, FilePosition};
 
 impl Source {
@@ -76,15 +76,10 @@ impl Source {
         }
         position.size = 0;
         let path = probe.real_path.clone();
-        // Numbers give the order after a restart, so the original takes a new one.
-        let original = &mut self.files[index];
-        let mut copy = LogFile::new(original.number, context.now);
-        (copy.position, copy.ever_saved, copy.wanted) = (position, original.ever_saved, false);
+        let copy = self.add_file(context.now);
+        (copy.position, copy.wanted) = (position, false);
         copy.adopt(probe, &path, context);
-        (original.number, original.ever_saved) = (self.next_number, false);
-        self.next_number += 1;
-        let original = std::mem::replace(original, copy);
-        self.files.push(original);
+        self.move_to_end(index);
         self.needs_listing = true;
     }
 
@@ -107,7 +102,7 @@ impl Source {
     pub fn may_have_been_copied_to(&self, probe: &Probe) -> bool {
         self.files.iter().any(|file| {
             let position = &file.position;
-            position.offset > 0
+            position.head_len > 0
                 && is_named_after(&probe.real_path, position.path())
                 && (probe.head.len() < position.head_len as usize
                     || position.head_matches(&probe.head))
@@ -117,9 +112,14 @@ impl Source {
     /// Notices a truncation now, rather than in the source's turn.
     pub fn check_for_truncation(&mut self, context: &mut Context) -> Result<()> {
         for index in 0..self.files.len() {
-            if self.files[index].is_rewritten(context) {
-                // After an I/O error, the source's turn tries again and reports it.
-                let _ = self.recover(index, context)?;
+            if !self.files[index].unchecked {
+                continue;
+            }
+            // After an I/O error, the source's turn tries again and reports it.
+            match self.files[index].is_rewritten(context) {
+                Ok(true) => drop(self.recover(index, context)?),
+                Ok(false) => {}
+                Err(error) => self.needs_listing |= error.kind() == io::ErrorKind::NotFound,
             }
         }
         Ok(())
