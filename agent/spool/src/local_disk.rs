@@ -4,9 +4,10 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Access, Advice, IFlags};
+use rustix::fs::{Access, Advice, FallocateFlags, IFlags};
 
 use crate::{Disk, DiskFile, Error, FileInfo, Result, Space};
 
@@ -14,10 +15,21 @@ const LOCK_NAME: &str = "lock";
 /// Long enough for a killed holder to finish dying.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
+const XFS_MAGIC: u32 = 0x5846_5342;
+const BTRFS_MAGIC: u32 = 0x9123_683E;
+const NEARLY_FULL_BYTES: u64 = 16 << 20;
+
 /// A spool folder on a Linux file system. Its files are private to the user.
 pub struct LocalDisk {
     path: PathBuf,
     _lock: Option<File>,
+    /// Whether a file has been removed since the file system last settled its books.
+    has_removed: AtomicBool,
+}
+
+struct LocalFile {
+    file: File,
+    is_on_xfs: bool,
 }
 
 impl LocalDisk {
@@ -55,6 +67,7 @@ impl LocalDisk {
         Ok(Self {
             path: path.to_owned(),
             _lock: Some(lock),
+            has_removed: AtomicBool::new(false),
         })
     }
 
@@ -64,6 +77,7 @@ impl LocalDisk {
             Ok(_) => Ok(Self {
                 path: path.to_owned(),
                 _lock: None,
+                has_removed: AtomicBool::new(false),
             }),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 Err(Error::NoSpool { path: path.into() })
@@ -75,6 +89,18 @@ impl LocalDisk {
             }),
         }
     }
+}
+
+fn is_on(magic: u32, file: &File) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|stats| stats.f_type as u32 == magic)
+}
+
+fn measure(folder: &File) -> io::Result<Space> {
+    let stats = rustix::fs::fstatvfs(folder)?;
+    Ok(Space {
+        available_bytes: stats.f_bavail.saturating_mul(stats.f_frsize),
+        total_bytes: stats.f_blocks.saturating_mul(stats.f_frsize),
+    })
 }
 
 fn open_private(path: &Path) -> io::Result<File> {
@@ -113,10 +139,13 @@ impl Disk for LocalDisk {
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
-        Ok(Box::new(open_private(&self.path.join(name))?))
+        let file = open_private(&self.path.join(name))?;
+        let is_on_xfs = is_on(XFS_MAGIC, &file);
+        Ok(Box::new(LocalFile { file, is_on_xfs }))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
+        self.has_removed.store(true, Relaxed);
         fs::remove_file(self.path.join(name))
     }
 
@@ -143,31 +172,47 @@ impl Disk for LocalDisk {
     }
 
     fn space(&self) -> io::Result<Space> {
-        let stats = rustix::fs::statvfs(&self.path)?;
-        Ok(Space {
-            available_bytes: stats.f_bavail.saturating_mul(stats.f_frsize),
-            total_bytes: stats.f_blocks.saturating_mul(stats.f_frsize),
-        })
+        let folder = File::open(&self.path)?;
+        let space = measure(&folder)?;
+        // btrfs shows freed space only after its next transaction, up to half a minute later.
+        if space.available_bytes < NEARLY_FULL_BYTES
+            && self.has_removed.swap(false, Relaxed)
+            && is_on(BTRFS_MAGIC, &folder)
+            && rustix::fs::syncfs(&folder).is_ok()
+        {
+            return measure(&folder);
+        }
+        Ok(space)
     }
 }
 
-impl DiskFile for File {
+impl DiskFile for LocalFile {
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<usize> {
-        FileExt::write_at(self, bytes, offset)
+        if self.is_on_xfs {
+            // Left to itself, XFS gives a growing file up to twice its size. If there is no room,
+            // the write says so.
+            let _ = rustix::fs::fallocate(
+                &self.file,
+                FallocateFlags::KEEP_SIZE,
+                offset,
+                bytes.len() as u64,
+            );
+        }
+        self.file.write_at(bytes, offset)
     }
 
     fn set_len(&mut self, len: u64) -> io::Result<()> {
-        File::set_len(self, len)
+        self.file.set_len(len)
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.sync_data()
+        self.file.sync_data()
     }
 
     fn prefer_in_place(&mut self) {
         // Only btrfs knows the flag; the others refuse it and overwrite in place anyway.
-        if let Ok(flags) = rustix::fs::ioctl_getflags(&*self) {
-            let _ = rustix::fs::ioctl_setflags(&*self, flags | IFlags::NOCOW);
+        if let Ok(flags) = rustix::fs::ioctl_getflags(&self.file) {
+            let _ = rustix::fs::ioctl_setflags(&self.file, flags | IFlags::NOCOW);
         }
     }
 }
