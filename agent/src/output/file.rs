@@ -20,7 +20,9 @@ impl File {
     fn append(&self, lines: &[u8]) -> io::Result<()> {
         let parent = self.path.parent().filter(|p| !p.as_os_str().is_empty());
         let folder = parent.unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
+        if !folder.try_exists()? {
+            fs::create_dir_all(folder)?;
+        }
         let mut options = OpenOptions::new();
         let mut file = options
             .append(true)

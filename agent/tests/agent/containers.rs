@@ -1,10 +1,8 @@
 //! The `containers` input, against files that are written and rotated as kubelet does it.
 
 use std::fs::{self, OpenOptions};
-use std::io::Write;
 use std::os::unix::fs::symlink;
 
-use flate2::write::GzEncoder;
 use serde_json::json;
 
 use crate::harness::*;
@@ -14,12 +12,6 @@ const GAPS: &str = "spoolship_input_gaps_total";
 
 fn log(name: &str) -> String {
     format!("{APP}/{name}")
-}
-
-fn gzip(text: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(text).unwrap();
-    encoder.finish().unwrap()
 }
 
 /// Compresses the earlier rotated file, renames the live one, and makes a new one.
@@ -234,6 +226,22 @@ fn what_was_rotated_away_during_downtime_is_counted_as_a_gap() {
         [numbered(0..10), vec!["cut".into()], numbered(20..30)].concat()
     );
     assert_eq!(sandbox.start().metric(GAPS), 1.0);
+}
+
+#[test]
+fn runs_and_files_that_came_and_went_during_downtime_are_counted_as_gaps() {
+    let sandbox = with("");
+    sandbox.write("pods/shop_crashing_uid/app/0.log", cri(0..1));
+    sandbox.run_once();
+    sandbox.write("pods/shop_crashing_uid/app/3.log", cri(1..2));
+    sandbox.write(&log("0.log"), "");
+    for round in 0..4 {
+        sandbox.append(&log("0.log"), cri(round..round + 1).replace("2026", "2200"));
+        rotate(&sandbox, &format!("00000{round}"));
+    }
+    sandbox.run_once();
+    sandbox.run_once();
+    assert_eq!(sandbox.spool_report(0, "status")["gaps"], 2);
 }
 
 #[test]

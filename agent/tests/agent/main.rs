@@ -5,6 +5,7 @@
 mod command_line;
 mod containers;
 mod files;
+mod golden;
 mod harness;
 mod kafka;
 mod lines;
