@@ -71,6 +71,8 @@ pub struct Context {
     pub spool_birth_ns: i64,
     /// Whether this is the spool's first look at the disk, in which every file is older than it.
     pub is_first_scan: bool,
+    /// The latest write to any file that earlier runs saw.
+    pub last_write_ns: Option<i64>,
     pub host: String,
     pub pods: Option<Arc<PodStore>>,
     pub board: Arc<Board>,

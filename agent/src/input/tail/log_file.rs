@@ -216,7 +216,7 @@ impl LogFile {
         }
     }
 
-    /// Takes the file's size. Returns false if it is no longer where it was.
+    /// Takes the file's size. Returns false if it takes a listing to find or to fingerprint it.
     pub fn refresh(&mut self, now: Instant) -> bool {
         if self.is_gzipped() {
             return true;
@@ -226,7 +226,7 @@ impl LogFile {
             Some(stat) => self.observe(stat, now),
             None => self.size_is_stale = true,
         }
-        stat.is_some()
+        stat.is_some_and(|stat| stat.size == 0 || self.position.head_len > 0)
     }
 
     pub fn is_gzipped(&self) -> bool {

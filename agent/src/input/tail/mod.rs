@@ -116,6 +116,12 @@ impl Tailer {
                 .collect::<std::result::Result<_, _>>()?,
             spool_birth_ns: birth_ns.unwrap_or_else(now_ns),
             is_first_scan: birth_ns.is_none(),
+            last_write_ns: sources
+                .values()
+                .flat_map(|s| &s.files)
+                .map(|f| f.position.modified_ns)
+                .max()
+                .max(birth_ns),
             host: node.unwrap_or_else(hostname),
             pods,
             board,

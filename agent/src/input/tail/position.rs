@@ -114,6 +114,9 @@ pub struct FilePosition {
     /// Its container had ended when it was last read to its end.
     #[prost(bool, tag = "15")]
     pub complete: bool,
+    /// Text before it was lost, so its first line continues nothing.
+    #[prost(bool, tag = "16")]
+    pub follows_hole: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

@@ -15,6 +15,9 @@ use crate::input::tail::watcher::{Target, Watcher};
 /// A rotation can move a file between the listing and the look at it.
 const ATTEMPTS: usize = 4;
 
+/// With this many files, kubelet by default deletes one at each rotation.
+const KUBELET_MAX_FILES: usize = 5;
+
 /// What a listing found, file by file.
 enum Sighting {
     Known(usize, Location),
@@ -142,26 +145,45 @@ fn reconcile(source: &mut Source, sightings: Vec<Sighting>, context: &mut Contex
         };
         file.adopt(probe, &name, context);
     }
-    for (file, _) in source
-        .files
-        .iter_mut()
-        .zip(listed)
-        .filter(|(_, listed)| !listed)
-    {
-        file.leave_folder(now);
-    }
-    let later_runs = source
-        .files
-        .iter()
-        .map(restart_of)
-        .filter(|run| Some(*run) > known_run);
-    if let (Some(known), Some(next)) = (known_run, later_runs.min())
-        && next > known + 1
-    {
-        let name = format!("{}.log", known + 1);
-        source.lose(name.as_ref(), "came and went unseen", 0, true, context);
+    let mut run_with_survivor = None;
+    for (file, listed) in source.files.iter_mut().zip(listed) {
+        if listed {
+            run_with_survivor = Some(restart_of(file));
+        } else {
+            file.leave_folder(now);
+            // Kubelet deletes oldest first, so an empty file behind a survivor was only gzipped.
+            file.size_is_stale &=
+                file.position.head_len > 0 || run_with_survivor != Some(restart_of(file));
+        }
     }
     sort_by_age(&mut source.files);
+    count_unseen_files(source, known_run, context);
+}
+
+/// Counts a gap where files of runs after `known_run` may have come and gone during downtime.
+fn count_unseen_files(source: &Source, known_run: Option<u32>, context: &mut Context) {
+    let mut expected = known_run.map(|run| run.saturating_add(1));
+    for run in source.files.chunk_by(|a, b| restart_of(a) == restart_of(b)) {
+        let restart = restart_of(&run[0]);
+        if Some(restart) <= known_run {
+            continue;
+        }
+        let is_recent =
+            context.last_write_ns.is_some() && run[0].first_time_ns > context.last_write_ns;
+        if expected.is_some_and(|expected| restart > expected)
+            || (is_recent && run.len() >= KUBELET_MAX_FILES)
+        {
+            let name = run[0].position.path();
+            source.lose(
+                name,
+                "may follow files that came and went unseen",
+                0,
+                true,
+                context,
+            );
+        }
+        expected = Some(restart.saturating_add(1));
+    }
 }
 
 fn sort_by_age(files: &mut [LogFile]) {
@@ -193,11 +215,10 @@ fn stamp_of(file: &LogFile) -> Option<String> {
 fn continues(file: &LogFile, probe: &Probe) -> bool {
     let same_run =
         LogName::parse(name_of(&probe.path)).is_some_and(|n| n.restart == restart_of(file));
-    let same_file =
-        probe.handle.gzipped || (file.has_inode_of(probe.stat) && file.handle.is_none());
-    // An open file that is still empty has no gzip with text in it.
-    let is_empty = file.handle.is_some() && file.position.head_len == 0;
-    same_run && same_file && !is_empty && file.position.head_matches(&probe.head)
+    let is_itself = file.has_inode_of(probe.stat) && file.handle.is_none();
+    // Any gzip could be that of a file last seen empty, so none is taken for it.
+    let is_its_gzip = probe.handle.gzipped && file.position.head_len > 0;
+    same_run && (is_itself || is_its_gzip) && file.position.head_matches(&probe.head)
 }
 
 fn name_of(path: &Path) -> &Path {

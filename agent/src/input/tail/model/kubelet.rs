@@ -164,6 +164,10 @@ impl Kubelet {
         self.end_lines(agent, random);
         self.restart += 1;
         self.live = File::create(self.live_path()).unwrap();
+        if self.careless {
+            // It deletes while few files are left, which in an unseen run leaves no sign.
+            agent.take_note();
+        }
     }
 
     fn delete_oldest(&mut self, agent: &mut Agent) {

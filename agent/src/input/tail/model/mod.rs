@@ -79,7 +79,11 @@ fn container_lines_are_spooled_once_and_in_order() {
     for_each_seed(60, |seed, random| {
         let (written, agent) = run_containers(random, false);
         let (written, spooled) = (by_writer(written), by_writer(agent.spooled()));
-        assert!(written.keys().eq(spooled.keys()), "seed {seed}");
+        assert!(
+            written.keys().eq(spooled.keys()),
+            "seed {seed}: {:?}",
+            spooled.keys()
+        );
         for (written, spooled) in written.values().zip(spooled.values()) {
             assert_same(spooled, written, seed);
         }
@@ -100,8 +104,12 @@ fn container_lines_that_kubelet_deletes_unread_are_never_lost_in_silence() {
         let spooled = agent.spooled();
         let count = |line| spooled.iter().filter(|spooled| *spooled == line).count();
         assert!(written.iter().all(|line| count(line) <= 1), "seed {seed}");
-        if written.iter().any(|line| count(line) == 0) {
-            assert_ne!(agent.lost_bytes_and_gaps(), (0, 0), "seed {seed}");
+        if let Some(lost) = written.iter().find(|line| count(line) == 0) {
+            assert_ne!(
+                agent.lost_bytes_and_gaps(),
+                (0, 0),
+                "seed {seed}: {lost:.20}"
+            );
             lossy_runs.set(lossy_runs.get() + 1);
         }
     });

@@ -88,9 +88,14 @@ impl Source {
             maybe_more,
             context,
         );
-        // What is open must not be joined to whatever follows a hole.
-        if bytes > 0 || maybe_more || self.files.is_empty() {
-            self.flush(context)?;
+        // A file last seen empty cannot be recognised in its gzip, which most likely exists.
+        let leaves_hole = bytes > 0 || (maybe_more && file.position.head_len > 0);
+        match self.files.get_mut(index) {
+            Some(next) if leaves_hole && next.position.offset == 0 => {
+                (next.position.follows_hole, next.unsaved) = (true, true);
+            }
+            None if leaves_hole || index == 0 => self.flush(context)?,
+            _ => {}
         }
         self.due = Some(context.now);
         Ok(())

@@ -109,6 +109,12 @@ impl Source {
         if !file.searched {
             return Ok(Step::Failed);
         }
+        if file.position.follows_hole {
+            self.flush(context)?;
+            let file = &mut self.files[index];
+            (file.position.follows_hole, file.unsaved) = (false, true);
+            return Ok(Step::Progress);
+        }
         if file.has_news {
             return self.read(index, false, buffer, context);
         }
