@@ -14,8 +14,9 @@ use crate::event::json::JsonEncoder;
 use crate::monitoring::OutputStatus;
 use crate::output::{MAX_BATCHES_IN_FLIGHT, Output, Receipt, Records, Report};
 use crate::pipeline::spawn;
+use crate::processor::Shaper;
 
-/// How far, in encoded bytes, sending runs ahead of the cursor.
+/// How far sending runs ahead of the cursor.
 const WINDOW_BYTES: usize = 8 << 20;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
@@ -47,10 +48,12 @@ struct Pending {
     /// `None` once nothing in it is left to deliver.
     frame: Option<Frame>,
     end: Mark,
-    /// The indexes of the frame's events that are not yet delivered, in order.
+    /// The indexes of the frame's events that are neither delivered nor filtered out, in order.
     undelivered: Vec<u32>,
     in_flight: bool,
-    encoded_bytes: usize,
+    was_encoded: bool,
+    /// The larger of its records and its frame's text, most of which may have been filtered out.
+    held_bytes: usize,
 }
 
 pub struct Delivery {
@@ -61,6 +64,8 @@ pub struct Delivery {
     sender: Sender<Report>,
     reports: Receiver<Report>,
     encoder: JsonEncoder,
+    /// Takes the encoder's place where the output has processors or a condition.
+    shaper: Option<Shaper>,
     records: Records,
     window: VecDeque<Pending>,
     /// The ticket of the window's first entry. The others count up from it.
@@ -73,6 +78,7 @@ pub struct Delivery {
 impl Delivery {
     pub fn spawn(
         reader: Reader,
+        shaper: Option<Shaper>,
         output: Box<dyn Output>,
         status: Arc<OutputStatus>,
     ) -> Result<DeliveryHandle, Error> {
@@ -87,6 +93,7 @@ impl Delivery {
             sender,
             reports,
             encoder: JsonEncoder::default(),
+            shaper,
             records: Records::default(),
             window: VecDeque::new(),
             first_ticket: 0,
@@ -134,7 +141,7 @@ impl Delivery {
             self.send(index);
             return true;
         }
-        let bytes: usize = self.window.iter().map(|p| p.encoded_bytes).sum();
+        let bytes: usize = self.window.iter().map(|p| p.held_bytes).sum();
         if bytes >= WINDOW_BYTES || self.window.len() >= MAX_BATCHES_IN_FLIGHT {
             return false;
         }
@@ -156,7 +163,8 @@ impl Delivery {
             end,
             undelivered: (0..count as u32).collect(),
             in_flight: false,
-            encoded_bytes: 0,
+            was_encoded: false,
+            held_bytes: 0,
         });
         true
     }
@@ -165,9 +173,21 @@ impl Delivery {
         let pending = &mut self.window[index];
         let Some(frame) = &pending.frame else { return };
         self.records.clear();
-        self.encoder
-            .encode(frame, &pending.undelivered, &mut self.records);
-        pending.encoded_bytes = self.records.lines().len();
+        let (indexes, records) = (&mut pending.undelivered, &mut self.records);
+        if let Some(shaper) = &mut self.shaper {
+            let count = indexes.len();
+            shaper.encode(frame, indexes, pending.was_encoded, records);
+            self.status.filtered.inc_by((count - indexes.len()) as u64);
+        } else {
+            self.encoder.encode(frame, indexes, records);
+        }
+        if indexes.is_empty() {
+            (pending.frame, pending.held_bytes) = (None, 0);
+            return;
+        }
+        let text_bytes = frame.end.bytes - frame.start.bytes;
+        pending.held_bytes = records.lines().len().max(text_bytes as usize);
+        pending.was_encoded = true;
         pending.in_flight = true;
         let ticket = self.first_ticket + index as u64;
         let receipt = Receipt::new(ticket, self.sender.clone(), self.status.clone());
@@ -188,7 +208,7 @@ impl Delivery {
         if !failed.is_empty() {
             return self.back_off();
         }
-        (pending.frame, pending.encoded_bytes) = (None, 0);
+        (pending.frame, pending.held_bytes) = (None, 0);
         if self.resume_at.is_none() {
             self.backoff = FIRST_BACKOFF;
             self.status.recover();

@@ -13,6 +13,7 @@ mod monitoring;
 mod output;
 mod pipeline;
 mod pods;
+mod processor;
 mod progress;
 
 use clap::Parser;

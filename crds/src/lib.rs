@@ -11,6 +11,7 @@ mod regexes;
 mod schema;
 mod spec;
 mod status;
+mod times;
 mod units;
 mod validate;
 mod yaml;
@@ -21,6 +22,7 @@ pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest};
 pub use regexes::{RegexError, compile_regex, compile_regex_set};
 pub use spec::*;
 pub use status::{AgentCounts, ShipperPipelineStatus};
+pub use times::{TimeError, TimeFormat, parse_time_zone};
 pub use units::{UnitError, parse_duration, parse_quantity, parse_quantity_millis};
 pub use validate::{Problem, Problems};
 

@@ -172,6 +172,7 @@ fn every_example_is_valid_where_it_is_meant_to_run() {
 fn the_manifests_in_the_docs_are_valid() {
     for (path, opening, closing) in [
         ("docs/pipeline.md", "```yaml\n", "```"),
+        ("docs/processors.md", "```yaml\n", "```"),
         ("charts/spoolship/templates/NOTES.txt", "<<EOF\n", "EOF"),
     ] {
         let text = fs::read_to_string(in_repository(path)).unwrap();

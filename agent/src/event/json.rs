@@ -8,6 +8,8 @@ use super::{Origin, Stream, flag};
 use crate::clock::NANOS_PER_SECOND;
 use crate::output::Records;
 
+const LOG_KEY: &[u8] = br#","log":"#;
+
 /// The parts of an event's JSON that its source decides.
 struct Template {
     /// The members of `log`, flags aside.
@@ -18,12 +20,7 @@ struct Template {
 
 impl Template {
     fn new(origin: &Origin) -> Self {
-        let mut log = Vec::new();
-        if let Some(path) = &origin.path {
-            log.extend(br#""file":{"path":"#);
-            write_string(&mut log, path.as_bytes());
-            log.push(b'}');
-        }
+        let log = log_members(origin.path.as_deref());
         let members = origin
             .fields
             .as_ref()
@@ -38,9 +35,7 @@ impl Template {
 
 #[derive(Default)]
 pub struct JsonEncoder {
-    /// The last second that was formatted, and its text.
-    second: Option<i64>,
-    second_text: Vec<u8>,
+    times: TimeWriter,
 }
 
 impl JsonEncoder {
@@ -66,7 +61,7 @@ impl JsonEncoder {
 
     fn write(&mut self, out: &mut Vec<u8>, event: Event<'_>, id: [u64; 2], template: &Template) {
         out.extend_from_slice(br#"{"@timestamp":""#);
-        self.write_time(out, event.time_ns);
+        self.times.write(out, event.time_ns);
         out.extend_from_slice(br#"","message":"#);
         write_string(out, event.text);
         if let Some(stream) = Stream::from_flags(event.flags).name() {
@@ -75,13 +70,22 @@ impl JsonEncoder {
             out.push(b'"');
         }
         out.extend_from_slice(br#","event":{"id":""#);
-        id.into_iter().for_each(|part| write_hex(out, part));
+        write_id(out, id);
         out.extend_from_slice(br#""}"#);
         write_log(out, event.flags, &template.log);
         out.extend_from_slice(&template.ending);
     }
+}
 
-    fn write_time(&mut self, out: &mut Vec<u8>, time_ns: i64) {
+#[derive(Default)]
+pub struct TimeWriter {
+    /// The last second that was formatted, and its text.
+    second: Option<i64>,
+    second_text: Vec<u8>,
+}
+
+impl TimeWriter {
+    pub fn write(&mut self, out: &mut Vec<u8>, time_ns: i64) {
         let second = time_ns.div_euclid(NANOS_PER_SECOND);
         if self.second.replace(second) != Some(second) {
             let time = jiff::Timestamp::from_second(second).unwrap_or_default();
@@ -99,6 +103,23 @@ impl JsonEncoder {
     }
 }
 
+fn log_members(path: Option<&str>) -> Vec<u8> {
+    let mut members = Vec::new();
+    if let Some(path) = path {
+        members.extend(br#""file":{"path":"#);
+        write_text(&mut members, path);
+        members.push(b'}');
+    }
+    members
+}
+
+/// The value of `log`, if an event has one.
+pub fn log_object(flags: u64, path: Option<&str>) -> Option<String> {
+    let mut member = Vec::new();
+    write_log(&mut member, flags, &log_members(path));
+    String::from_utf8(member.strip_prefix(LOG_KEY)?.to_vec()).ok()
+}
+
 fn write_log(out: &mut Vec<u8>, flags: u64, members: &[u8]) {
     let mut names = flag::NAMES
         .iter()
@@ -107,7 +128,8 @@ fn write_log(out: &mut Vec<u8>, flags: u64, members: &[u8]) {
     if members.is_empty() && names.peek().is_none() {
         return;
     }
-    out.extend_from_slice(br#","log":{"#);
+    out.extend_from_slice(LOG_KEY);
+    out.push(b'{');
     if names.peek().is_some() {
         out.extend_from_slice(br#""flags":"#);
         for (index, (_, name)) in names.enumerate() {
@@ -120,6 +142,10 @@ fn write_log(out: &mut Vec<u8>, flags: u64, members: &[u8]) {
     out.push(b'}');
 }
 
+pub fn write_id(out: &mut Vec<u8>, id: [u64; 2]) {
+    id.into_iter().for_each(|part| write_hex(out, part));
+}
+
 fn write_hex(out: &mut Vec<u8>, value: u64) {
     let digit = |index: usize| b"0123456789abcdef"[(value >> (60 - 4 * index)) as usize & 15];
     out.extend_from_slice(&std::array::from_fn::<u8, 16, _>(digit));
@@ -127,9 +153,14 @@ fn write_hex(out: &mut Vec<u8>, value: u64) {
 
 /// Writes a JSON string. Invalid UTF-8 becomes U+FFFD.
 fn write_string(out: &mut Vec<u8>, bytes: &[u8]) {
+    match simdutf8::basic::from_utf8(bytes) {
+        Ok(text) => write_text(out, text),
+        Err(_) => write_text(out, &String::from_utf8_lossy(bytes)),
+    }
+}
+
+#[inline]
+pub fn write_text(out: &mut Vec<u8>, text: &str) {
     // Writing a string to a vector cannot fail.
-    let _ = match simdutf8::basic::from_utf8(bytes) {
-        Ok(text) => serde_json::to_writer(out, text),
-        Err(_) => serde_json::to_writer(out, &String::from_utf8_lossy(bytes)),
-    };
+    let _ = serde_json::to_writer(out, text);
 }

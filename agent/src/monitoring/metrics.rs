@@ -21,6 +21,8 @@ pub struct Metrics {
     pub input_lag_bytes: IntGaugeVec,
     pub namespaces: NamespaceMetrics,
     pub delivered_events: IntCounterVec,
+    pub filtered_events: IntCounterVec,
+    pub processor_failures: IntCounterVec,
     pub disk: DiskMetrics,
     /// Locked so that two scrapes cannot both add the same increase.
     derived: Mutex<Derived>,
@@ -74,6 +76,10 @@ impl Metrics {
             spoolship_spool::FORMAT_VERSION.to_string(),
         );
         make.add(IntGauge::with_opts(info))?.set(1);
+        let failures = Opts::new(
+            "spoolship_processor_failures_total",
+            "Events that a processor could not parse, and passed on unchanged.",
+        );
         Ok(Self {
             disk: DiskMetrics::new(&make)?,
             input_events: make.counters(
@@ -97,6 +103,12 @@ impl Metrics {
                 "output",
                 "Events acknowledged by the destination.",
             )?,
+            filtered_events: make.counters(
+                "spoolship_output_filtered_events_total",
+                "output",
+                "Events that a drop processor or the output's condition discarded.",
+            )?,
+            processor_failures: make.add(IntCounterVec::new(failures, &["output", "processor"]))?,
             derived: Mutex::new(Derived::new(&make)?),
             registry: make.0,
         })

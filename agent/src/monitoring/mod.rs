@@ -34,6 +34,7 @@ pub struct InputStatus {
 pub struct OutputStatus {
     pub name: String,
     pub delivered: IntCounter,
+    pub filtered: IntCounter,
     problem: Mutex<Problem>,
 }
 
@@ -112,6 +113,7 @@ impl Board {
         let outputs = spec.outputs.iter().map(|output| OutputStatus {
             name: output.name.clone(),
             delivered: metrics.delivered_events.with_label_values(&[&output.name]),
+            filtered: metrics.filtered_events.with_label_values(&[&output.name]),
             problem: Mutex::default(),
         });
         let mut input_losses = spool.usage().losses;
@@ -135,6 +137,11 @@ impl Board {
         self.metrics.namespaces.counters(input, namespace)
     }
 
+    pub fn processor_failures(&self, output: &str, processor: &str) -> IntCounter {
+        let failures = &self.metrics.processor_failures;
+        failures.with_label_values(&[output, processor])
+    }
+
     pub fn set_ready(&self, ready: bool) {
         self.ready.store(ready, Relaxed);
     }
@@ -152,10 +159,11 @@ impl Board {
             .add(loss);
     }
 
-    pub fn delivered_events(&self) -> u64 {
+    /// Delivered or filtered out, over all outputs.
+    pub fn settled_events(&self) -> u64 {
         self.outputs
             .iter()
-            .map(|output| output.delivered.get())
+            .map(|output| output.delivered.get() + output.filtered.get())
             .sum()
     }
 

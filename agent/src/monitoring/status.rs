@@ -50,6 +50,7 @@ pub struct OutputFigures {
     /// `None` when the disk cannot be read: unknown is not zero.
     pub oldest_event_age_seconds: Option<f64>,
     delivered_events: u64,
+    filtered_events: u64,
     last_error: Option<String>,
 }
 
@@ -131,6 +132,7 @@ impl Board {
             depth_bytes: backlog.bytes,
             oldest_event_age_seconds: age.ok().map(|age| age.as_secs_f64()),
             delivered_events: output.delivered.get(),
+            filtered_events: output.filtered.get(),
             last_error: output.last_error(),
         }
     }

@@ -2,6 +2,7 @@
 
 mod shutdown;
 
+use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use crate::input::{Input, InputControl, InputSummary};
 use crate::monitoring::{Board, Metrics, server};
 use crate::output;
 use crate::pods::{self, PodStore};
+use crate::processor::Shaper;
 
 use shutdown::Signals;
 
@@ -113,7 +115,10 @@ fn start(settings: &Settings) -> Result<Running, Error> {
     for (output, status) in spec.outputs.iter().zip(&board.outputs) {
         if let Some(sink) = output::build(output, status) {
             let reader = spool.reader(&output.name)?;
-            outputs.push(Delivery::spawn(reader, sink, status.clone())?);
+            let failures = |processor: &str| board.processor_failures(&output.name, processor);
+            let shaper = Shaper::new(&spec.processors, output, failures)
+                .map_err(|error| Error::system("set up processors")(io::Error::other(error)))?;
+            outputs.push(Delivery::spawn(reader, shaper, sink, status.clone())?);
         }
     }
 

@@ -110,7 +110,7 @@ impl Running {
         let bar = drains.then(|| progress::events(self.board.backlog_events()));
         loop {
             if let Some(bar) = &bar {
-                bar.set_position(self.board.delivered_events());
+                bar.set_position(self.board.settled_events());
             }
             if self.outputs.iter().any(DeliveryHandle::is_finished) {
                 return Ending::Broken;
@@ -139,12 +139,12 @@ impl Running {
     }
 
     async fn deliver_until_stalled(&self) {
-        let mut progress = (self.board.delivered_events(), Instant::now());
+        let mut progress = (self.board.settled_events(), Instant::now());
         while !self.is_drained() && progress.1.elapsed() < STALL_PATIENCE {
             sleep(POLL).await;
-            let delivered = self.board.delivered_events();
-            if delivered != progress.0 {
-                progress = (delivered, Instant::now());
+            let settled = self.board.settled_events();
+            if settled != progress.0 {
+                progress = (settled, Instant::now());
             }
         }
     }

@@ -9,4 +9,5 @@ mod golden;
 mod harness;
 mod kafka;
 mod lines;
+mod processors;
 mod spool_tools;

@@ -1344,7 +1344,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               outputs:
-                description: Where events go. Every output gets every event.
+                description: Where events go. Every output gets every event that its condition admits.
                 items:
                   description: 'A destination: a name and exactly one kind.'
                   properties:
@@ -1412,9 +1412,444 @@ spec:
                       x-kubernetes-validations:
                       - message: use lower-case letters, digits and inner hyphens, such as pod-logs
                         rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                    processors:
+                      description: Steps for this output alone, run after the pipeline's.
+                      items:
+                        description: 'One step that shapes events: exactly one kind, and optionally a condition.'
+                        properties:
+                          addFields:
+                            description: Sets fields to fixed text.
+                            properties:
+                              fields:
+                                additionalProperties:
+                                  maxLength: 1024
+                                  type: string
+                                description: Paths and their text. A field that exists is replaced.
+                                maxProperties: 32
+                                type: object
+                            required:
+                            - fields
+                            type: object
+                          drop:
+                            description: Discards the event, and counts it as filtered.
+                            type: object
+                          parseJson:
+                            description: Parses a JSON object. The default target is json.
+                            properties:
+                              field:
+                                description: 'The field to parse, which is kept. Default: message.'
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                              target:
+                                description: Where the parsed fields go. "" merges them into the event itself.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^([^.]+(\.[^.]+){0,15})?$')
+                                - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                                  rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                - message: 'a log''s content must not pass for kubernetes metadata: name another field'
+                                  rule: '!self.matches(r''^kubernetes($|\.)'')'
+                            type: object
+                          parseLogfmt:
+                            description: Parses key=value pairs. The default target is logfmt.
+                            properties:
+                              field:
+                                description: 'The field to parse, which is kept. Default: message.'
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                              target:
+                                description: Where the parsed fields go. "" merges them into the event itself.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^([^.]+(\.[^.]+){0,15})?$')
+                                - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                                  rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                - message: 'a log''s content must not pass for kubernetes metadata: name another field'
+                                  rule: '!self.matches(r''^kubernetes($|\.)'')'
+                            type: object
+                          parseRegex:
+                            description: Makes fields of a regular expression's named groups. The default target is regex.
+                            properties:
+                              field:
+                                description: 'The field to parse, which is kept. Default: message.'
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                              pattern:
+                                description: A regular expression with named groups, such as (?<level>[A-Z]+).
+                                maxLength: 1024
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write a regular expression that is not empty
+                                  rule: '!self.matches(r''^$'')'
+                              target:
+                                description: Where the parsed fields go. "" merges them into the event itself.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^([^.]+(\.[^.]+){0,15})?$')
+                                - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                                  rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                - message: 'a log''s content must not pass for kubernetes metadata: name another field'
+                                  rule: '!self.matches(r''^kubernetes($|\.)'')'
+                            required:
+                            - pattern
+                            type: object
+                          redact:
+                            description: Replaces secrets, and their copies in every field. Takes effect after all other steps.
+                            properties:
+                              fields:
+                                description: Paths whose values are secret.
+                                items:
+                                  maxLength: 256
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write up to 16 keys with dots between them, such as json.user.name
+                                    rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                                  - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                                    rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                maxItems: 32
+                                minItems: 1
+                                type: array
+                              patterns:
+                                description: Regular expressions. The secret is the group named secret, or else the whole match.
+                                items:
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a regular expression that is not empty
+                                    rule: '!self.matches(r''^$'')'
+                                maxItems: 16
+                                minItems: 1
+                                type: array
+                              replacement:
+                                description: 'The text that takes a secret''s place, as it is written. Default: `[REDACTED]`.'
+                                maxLength: 64
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set patterns, fields or both
+                              rule: has(self.patterns) || has(self.fields)
+                          removeFields:
+                            description: Removes fields.
+                            properties:
+                              fields:
+                                description: Paths to remove, with all that is below them.
+                                items:
+                                  maxLength: 256
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write up to 16 keys with dots between them, such as json.user.name
+                                    rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                                  - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                                    rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                maxItems: 32
+                                minItems: 1
+                                type: array
+                            required:
+                            - fields
+                            type: object
+                          rename:
+                            description: Moves a field.
+                            properties:
+                              from:
+                                description: The path to move. An event without it stays as it is.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                                - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                                  rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                              to:
+                                description: Its new path. A field that exists is replaced.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                                - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                                  rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                - message: 'a log''s content must not pass for kubernetes metadata: name another field'
+                                  rule: '!self.matches(r''^kubernetes($|\.)'')'
+                            required:
+                            - from
+                            - to
+                            type: object
+                          timestamp:
+                            description: Sets @timestamp from a field.
+                            properties:
+                              field:
+                                description: The field that holds the time, which is kept.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                              formats:
+                                description: 'Tried in order: Rfc3339, Unix, UnixMs, UnixUs, UnixNs, or a strftime format such as "%d/%b/%Y:%H:%M:%S %z". Default: Rfc3339.'
+                                items:
+                                  maxLength: 64
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write Rfc3339, Unix, UnixMs, UnixUs, UnixNs or a strftime format, such as %Y-%m-%d %H:%M:%S
+                                    rule: self.matches(r'^(Rfc3339|Unix(Ms|Us|Ns)?)$|%')
+                                maxItems: 8
+                                minItems: 1
+                                type: array
+                              timeZone:
+                                description: 'For times without an offset: a name such as Europe/Berlin, or an offset such as +05:30. Default: UTC.'
+                                maxLength: 64
+                                type: string
+                            required:
+                            - field
+                            type: object
+                          when:
+                            description: 'Which events the step applies to. Default: all.'
+                            properties:
+                              all:
+                                description: Every one of these tests must pass.
+                                items:
+                                  description: A field and exactly one test of it.
+                                  properties:
+                                    equals:
+                                      description: The field's whole text. Numbers and booleans are compared as they are written.
+                                      maxLength: 1024
+                                      type: string
+                                    exists:
+                                      description: Whether the event has the field.
+                                      type: boolean
+                                    field:
+                                      description: A path with dots, such as kubernetes.namespace.
+                                      maxLength: 256
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write up to 16 keys with dots between them, such as json.user.name
+                                        rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                                    matches:
+                                      description: A regular expression that matches somewhere in the field's text.
+                                      maxLength: 1024
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a regular expression that is not empty
+                                        rule: '!self.matches(r''^$'')'
+                                  required:
+                                  - field
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set exactly one of equals, matches and exists
+                                    rule: '(has(self.equals) ? 1 : 0) + (has(self.matches) ? 1 : 0) + (has(self.exists) ? 1 : 0) == 1'
+                                maxItems: 16
+                                minItems: 1
+                                type: array
+                              any:
+                                description: At least one of these tests must pass.
+                                items:
+                                  description: A field and exactly one test of it.
+                                  properties:
+                                    equals:
+                                      description: The field's whole text. Numbers and booleans are compared as they are written.
+                                      maxLength: 1024
+                                      type: string
+                                    exists:
+                                      description: Whether the event has the field.
+                                      type: boolean
+                                    field:
+                                      description: A path with dots, such as kubernetes.namespace.
+                                      maxLength: 256
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write up to 16 keys with dots between them, such as json.user.name
+                                        rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                                    matches:
+                                      description: A regular expression that matches somewhere in the field's text.
+                                      maxLength: 1024
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a regular expression that is not empty
+                                        rule: '!self.matches(r''^$'')'
+                                  required:
+                                  - field
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set exactly one of equals, matches and exists
+                                    rule: '(has(self.equals) ? 1 : 0) + (has(self.matches) ? 1 : 0) + (has(self.exists) ? 1 : 0) == 1'
+                                maxItems: 16
+                                minItems: 1
+                                type: array
+                              none:
+                                description: None of these tests may pass.
+                                items:
+                                  description: A field and exactly one test of it.
+                                  properties:
+                                    equals:
+                                      description: The field's whole text. Numbers and booleans are compared as they are written.
+                                      maxLength: 1024
+                                      type: string
+                                    exists:
+                                      description: Whether the event has the field.
+                                      type: boolean
+                                    field:
+                                      description: A path with dots, such as kubernetes.namespace.
+                                      maxLength: 256
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write up to 16 keys with dots between them, such as json.user.name
+                                        rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                                    matches:
+                                      description: A regular expression that matches somewhere in the field's text.
+                                      maxLength: 1024
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a regular expression that is not empty
+                                        rule: '!self.matches(r''^$'')'
+                                  required:
+                                  - field
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set exactly one of equals, matches and exists
+                                    rule: '(has(self.equals) ? 1 : 0) + (has(self.matches) ? 1 : 0) + (has(self.exists) ? 1 : 0) == 1'
+                                maxItems: 16
+                                minItems: 1
+                                type: array
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set at least one of all, any and none
+                              rule: has(self.all) || has(self.any) || has(self.none)
+                        type: object
+                        x-kubernetes-validations:
+                        - message: 'set exactly one of parseJson, parseLogfmt, parseRegex, timestamp, addFields, removeFields, rename, redact and drop; for the defaults write parseJson: {}'
+                          rule: '(has(self.parseJson) ? 1 : 0) + (has(self.parseLogfmt) ? 1 : 0) + (has(self.parseRegex) ? 1 : 0) + (has(self.timestamp) ? 1 : 0) + (has(self.addFields) ? 1 : 0) + (has(self.removeFields) ? 1 : 0) + (has(self.rename) ? 1 : 0) + (has(self.redact) ? 1 : 0) + (has(self.drop) ? 1 : 0) == 1'
+                      maxItems: 16
+                      type: array
                     stdout:
                       description: Prints JSON lines to the agent's standard output.
                       type: object
+                    when:
+                      description: 'Which events the output gets, tested after the pipeline''s processors and before its own. Default: all.'
+                      properties:
+                        all:
+                          description: Every one of these tests must pass.
+                          items:
+                            description: A field and exactly one test of it.
+                            properties:
+                              equals:
+                                description: The field's whole text. Numbers and booleans are compared as they are written.
+                                maxLength: 1024
+                                type: string
+                              exists:
+                                description: Whether the event has the field.
+                                type: boolean
+                              field:
+                                description: A path with dots, such as kubernetes.namespace.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                              matches:
+                                description: A regular expression that matches somewhere in the field's text.
+                                maxLength: 1024
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write a regular expression that is not empty
+                                  rule: '!self.matches(r''^$'')'
+                            required:
+                            - field
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of equals, matches and exists
+                              rule: '(has(self.equals) ? 1 : 0) + (has(self.matches) ? 1 : 0) + (has(self.exists) ? 1 : 0) == 1'
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        any:
+                          description: At least one of these tests must pass.
+                          items:
+                            description: A field and exactly one test of it.
+                            properties:
+                              equals:
+                                description: The field's whole text. Numbers and booleans are compared as they are written.
+                                maxLength: 1024
+                                type: string
+                              exists:
+                                description: Whether the event has the field.
+                                type: boolean
+                              field:
+                                description: A path with dots, such as kubernetes.namespace.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                              matches:
+                                description: A regular expression that matches somewhere in the field's text.
+                                maxLength: 1024
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write a regular expression that is not empty
+                                  rule: '!self.matches(r''^$'')'
+                            required:
+                            - field
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of equals, matches and exists
+                              rule: '(has(self.equals) ? 1 : 0) + (has(self.matches) ? 1 : 0) + (has(self.exists) ? 1 : 0) == 1'
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        none:
+                          description: None of these tests may pass.
+                          items:
+                            description: A field and exactly one test of it.
+                            properties:
+                              equals:
+                                description: The field's whole text. Numbers and booleans are compared as they are written.
+                                maxLength: 1024
+                                type: string
+                              exists:
+                                description: Whether the event has the field.
+                                type: boolean
+                              field:
+                                description: A path with dots, such as kubernetes.namespace.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                              matches:
+                                description: A regular expression that matches somewhere in the field's text.
+                                maxLength: 1024
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write a regular expression that is not empty
+                                  rule: '!self.matches(r''^$'')'
+                            required:
+                            - field
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of equals, matches and exists
+                              rule: '(has(self.equals) ? 1 : 0) + (has(self.matches) ? 1 : 0) + (has(self.exists) ? 1 : 0) == 1'
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set at least one of all, any and none
+                        rule: has(self.all) || has(self.any) || has(self.none)
                   required:
                   - name
                   type: object
@@ -1429,6 +1864,329 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              processors:
+                description: Steps that shape each event on its way from the spool to every output, in order.
+                items:
+                  description: 'One step that shapes events: exactly one kind, and optionally a condition.'
+                  properties:
+                    addFields:
+                      description: Sets fields to fixed text.
+                      properties:
+                        fields:
+                          additionalProperties:
+                            maxLength: 1024
+                            type: string
+                          description: Paths and their text. A field that exists is replaced.
+                          maxProperties: 32
+                          type: object
+                      required:
+                      - fields
+                      type: object
+                    drop:
+                      description: Discards the event, and counts it as filtered.
+                      type: object
+                    parseJson:
+                      description: Parses a JSON object. The default target is json.
+                      properties:
+                        field:
+                          description: 'The field to parse, which is kept. Default: message.'
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write up to 16 keys with dots between them, such as json.user.name
+                            rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                        target:
+                          description: Where the parsed fields go. "" merges them into the event itself.
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write up to 16 keys with dots between them, such as json.user.name
+                            rule: self.matches(r'^([^.]+(\.[^.]+){0,15})?$')
+                          - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                            rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                          - message: 'a log''s content must not pass for kubernetes metadata: name another field'
+                            rule: '!self.matches(r''^kubernetes($|\.)'')'
+                      type: object
+                    parseLogfmt:
+                      description: Parses key=value pairs. The default target is logfmt.
+                      properties:
+                        field:
+                          description: 'The field to parse, which is kept. Default: message.'
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write up to 16 keys with dots between them, such as json.user.name
+                            rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                        target:
+                          description: Where the parsed fields go. "" merges them into the event itself.
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write up to 16 keys with dots between them, such as json.user.name
+                            rule: self.matches(r'^([^.]+(\.[^.]+){0,15})?$')
+                          - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                            rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                          - message: 'a log''s content must not pass for kubernetes metadata: name another field'
+                            rule: '!self.matches(r''^kubernetes($|\.)'')'
+                      type: object
+                    parseRegex:
+                      description: Makes fields of a regular expression's named groups. The default target is regex.
+                      properties:
+                        field:
+                          description: 'The field to parse, which is kept. Default: message.'
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write up to 16 keys with dots between them, such as json.user.name
+                            rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                        pattern:
+                          description: A regular expression with named groups, such as (?<level>[A-Z]+).
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a regular expression that is not empty
+                            rule: '!self.matches(r''^$'')'
+                        target:
+                          description: Where the parsed fields go. "" merges them into the event itself.
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write up to 16 keys with dots between them, such as json.user.name
+                            rule: self.matches(r'^([^.]+(\.[^.]+){0,15})?$')
+                          - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                            rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                          - message: 'a log''s content must not pass for kubernetes metadata: name another field'
+                            rule: '!self.matches(r''^kubernetes($|\.)'')'
+                      required:
+                      - pattern
+                      type: object
+                    redact:
+                      description: Replaces secrets, and their copies in every field. Takes effect after all other steps.
+                      properties:
+                        fields:
+                          description: Paths whose values are secret.
+                          items:
+                            maxLength: 256
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write up to 16 keys with dots between them, such as json.user.name
+                              rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                            - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                              rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                        patterns:
+                          description: Regular expressions. The secret is the group named secret, or else the whole match.
+                          items:
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a regular expression that is not empty
+                              rule: '!self.matches(r''^$'')'
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        replacement:
+                          description: 'The text that takes a secret''s place, as it is written. Default: `[REDACTED]`.'
+                          maxLength: 64
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set patterns, fields or both
+                        rule: has(self.patterns) || has(self.fields)
+                    removeFields:
+                      description: Removes fields.
+                      properties:
+                        fields:
+                          description: Paths to remove, with all that is below them.
+                          items:
+                            maxLength: 256
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write up to 16 keys with dots between them, such as json.user.name
+                              rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                            - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                              rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                      required:
+                      - fields
+                      type: object
+                    rename:
+                      description: Moves a field.
+                      properties:
+                        from:
+                          description: The path to move. An event without it stays as it is.
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write up to 16 keys with dots between them, such as json.user.name
+                            rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                          - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                            rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                        to:
+                          description: Its new path. A field that exists is replaced.
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write up to 16 keys with dots between them, such as json.user.name
+                            rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                          - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
+                            rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                          - message: 'a log''s content must not pass for kubernetes metadata: name another field'
+                            rule: '!self.matches(r''^kubernetes($|\.)'')'
+                      required:
+                      - from
+                      - to
+                      type: object
+                    timestamp:
+                      description: Sets @timestamp from a field.
+                      properties:
+                        field:
+                          description: The field that holds the time, which is kept.
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write up to 16 keys with dots between them, such as json.user.name
+                            rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                        formats:
+                          description: 'Tried in order: Rfc3339, Unix, UnixMs, UnixUs, UnixNs, or a strftime format such as "%d/%b/%Y:%H:%M:%S %z". Default: Rfc3339.'
+                          items:
+                            maxLength: 64
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write Rfc3339, Unix, UnixMs, UnixUs, UnixNs or a strftime format, such as %Y-%m-%d %H:%M:%S
+                              rule: self.matches(r'^(Rfc3339|Unix(Ms|Us|Ns)?)$|%')
+                          maxItems: 8
+                          minItems: 1
+                          type: array
+                        timeZone:
+                          description: 'For times without an offset: a name such as Europe/Berlin, or an offset such as +05:30. Default: UTC.'
+                          maxLength: 64
+                          type: string
+                      required:
+                      - field
+                      type: object
+                    when:
+                      description: 'Which events the step applies to. Default: all.'
+                      properties:
+                        all:
+                          description: Every one of these tests must pass.
+                          items:
+                            description: A field and exactly one test of it.
+                            properties:
+                              equals:
+                                description: The field's whole text. Numbers and booleans are compared as they are written.
+                                maxLength: 1024
+                                type: string
+                              exists:
+                                description: Whether the event has the field.
+                                type: boolean
+                              field:
+                                description: A path with dots, such as kubernetes.namespace.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                              matches:
+                                description: A regular expression that matches somewhere in the field's text.
+                                maxLength: 1024
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write a regular expression that is not empty
+                                  rule: '!self.matches(r''^$'')'
+                            required:
+                            - field
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of equals, matches and exists
+                              rule: '(has(self.equals) ? 1 : 0) + (has(self.matches) ? 1 : 0) + (has(self.exists) ? 1 : 0) == 1'
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        any:
+                          description: At least one of these tests must pass.
+                          items:
+                            description: A field and exactly one test of it.
+                            properties:
+                              equals:
+                                description: The field's whole text. Numbers and booleans are compared as they are written.
+                                maxLength: 1024
+                                type: string
+                              exists:
+                                description: Whether the event has the field.
+                                type: boolean
+                              field:
+                                description: A path with dots, such as kubernetes.namespace.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                              matches:
+                                description: A regular expression that matches somewhere in the field's text.
+                                maxLength: 1024
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write a regular expression that is not empty
+                                  rule: '!self.matches(r''^$'')'
+                            required:
+                            - field
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of equals, matches and exists
+                              rule: '(has(self.equals) ? 1 : 0) + (has(self.matches) ? 1 : 0) + (has(self.exists) ? 1 : 0) == 1'
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        none:
+                          description: None of these tests may pass.
+                          items:
+                            description: A field and exactly one test of it.
+                            properties:
+                              equals:
+                                description: The field's whole text. Numbers and booleans are compared as they are written.
+                                maxLength: 1024
+                                type: string
+                              exists:
+                                description: Whether the event has the field.
+                                type: boolean
+                              field:
+                                description: A path with dots, such as kubernetes.namespace.
+                                maxLength: 256
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write up to 16 keys with dots between them, such as json.user.name
+                                  rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
+                              matches:
+                                description: A regular expression that matches somewhere in the field's text.
+                                maxLength: 1024
+                                type: string
+                                x-kubernetes-validations:
+                                - message: write a regular expression that is not empty
+                                  rule: '!self.matches(r''^$'')'
+                            required:
+                            - field
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of equals, matches and exists
+                              rule: '(has(self.equals) ? 1 : 0) + (has(self.matches) ? 1 : 0) + (has(self.exists) ? 1 : 0) == 1'
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set at least one of all, any and none
+                        rule: has(self.all) || has(self.any) || has(self.none)
+                  type: object
+                  x-kubernetes-validations:
+                  - message: 'set exactly one of parseJson, parseLogfmt, parseRegex, timestamp, addFields, removeFields, rename, redact and drop; for the defaults write parseJson: {}'
+                    rule: '(has(self.parseJson) ? 1 : 0) + (has(self.parseLogfmt) ? 1 : 0) + (has(self.parseRegex) ? 1 : 0) + (has(self.timestamp) ? 1 : 0) + (has(self.addFields) ? 1 : 0) + (has(self.removeFields) ? 1 : 0) + (has(self.rename) ? 1 : 0) + (has(self.redact) ? 1 : 0) + (has(self.drop) ? 1 : 0) == 1'
+                maxItems: 32
+                type: array
               spool:
                 default:
                   hostPath: /var/lib/spoolship

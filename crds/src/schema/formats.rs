@@ -204,3 +204,49 @@ pub const TIME: Format = Format {
         "write an RFC 3339 time, such as 2026-01-02T03:00:00Z",
     )],
 };
+
+const IS_FIELD: (Test, &str) = (
+    Require(r"^[^.]+(\.[^.]+){0,15}$"),
+    "write up to 16 keys with dots between them, such as json.user.name",
+);
+const SPARES_ID: (Test, &str) = (
+    Forbid(r"^event($|\.id($|\.))"),
+    "event.id must stay as it is, so that resends can be recognised: name another field",
+);
+const SPARES_KUBERNETES: (Test, &str) = (
+    Forbid(r"^kubernetes($|\.)"),
+    "a log's content must not pass for kubernetes metadata: name another field",
+);
+
+/// A path into an event.
+pub const FIELD: Format = Format {
+    max_length: 256,
+    tests: &[IS_FIELD],
+};
+
+pub const CHANGED_FIELD: Format = Format {
+    tests: &[IS_FIELD, SPARES_ID],
+    ..FIELD
+};
+
+pub const RENAME_TARGET: Format = Format {
+    tests: &[IS_FIELD, SPARES_ID, SPARES_KUBERNETES],
+    ..FIELD
+};
+
+pub const PARSE_TARGET: Format = Format {
+    tests: &[
+        (Require(r"^([^.]+(\.[^.]+){0,15})?$"), IS_FIELD.1),
+        SPARES_ID,
+        SPARES_KUBERNETES,
+    ],
+    ..FIELD
+};
+
+pub const TIME_FORMAT: Format = Format {
+    max_length: 64,
+    tests: &[(
+        Require("^(Rfc3339|Unix(Ms|Us|Ns)?)$|%"),
+        "write Rfc3339, Unix, UnixMs, UnixUs, UnixNs or a strftime format, such as %Y-%m-%d %H:%M:%S",
+    )],
+};

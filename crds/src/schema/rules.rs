@@ -121,3 +121,27 @@ pub const SELECTOR_VALUES: Rule = Rule {
           == (has(self.values) && size(self.values) > 0)",
     message: "In and NotIn need values; Exists and DoesNotExist take none",
 };
+
+pub const ONE_PROCESSOR_KIND: Rule = Rule {
+    cel: "(has(self.parseJson) ? 1 : 0) + (has(self.parseLogfmt) ? 1 : 0) \
+          + (has(self.parseRegex) ? 1 : 0) + (has(self.timestamp) ? 1 : 0) \
+          + (has(self.addFields) ? 1 : 0) + (has(self.removeFields) ? 1 : 0) \
+          + (has(self.rename) ? 1 : 0) + (has(self.redact) ? 1 : 0) + (has(self.drop) ? 1 : 0) == 1",
+    message: "set exactly one of parseJson, parseLogfmt, parseRegex, timestamp, addFields, \
+              removeFields, rename, redact and drop; for the defaults write parseJson: {}",
+};
+
+pub const SOME_SECRET: Rule = Rule {
+    cel: "has(self.patterns) || has(self.fields)",
+    message: "set patterns, fields or both",
+};
+
+pub const SOME_TEST: Rule = Rule {
+    cel: "has(self.all) || has(self.any) || has(self.none)",
+    message: "set at least one of all, any and none",
+};
+
+pub const ONE_TEST_KIND: Rule = Rule {
+    cel: "(has(self.equals) ? 1 : 0) + (has(self.matches) ? 1 : 0) + (has(self.exists) ? 1 : 0) == 1",
+    message: "set exactly one of equals, matches and exists",
+};

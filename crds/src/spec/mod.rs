@@ -1,9 +1,11 @@
 //! The spec. Doc comments on its fields become the text of `kubectl explain`.
 
 mod agent;
+mod condition;
 mod input;
 mod lines;
 mod output;
+mod processor;
 mod selector;
 mod spool;
 
@@ -15,6 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use agent::{AgentSpec, Resources};
+pub use condition::{Condition, FieldTest, FieldTestKind};
 pub use input::{
     ContainerFilter, ContainersInput, FilesInput, Input, InputKind, NamespaceFilter, RateLimit,
     StartAt,
@@ -22,6 +25,10 @@ pub use input::{
 pub use lines::{LineRules, Multiline, MultilinePreset};
 pub use output::{
     Compression, FileOutput, KafkaOutput, Output, OutputKind, Partitioning, StdoutOutput,
+};
+pub use processor::{
+    AddFields, DropEvent, Parse, ParseRegex, ParseTimestamp, Processor, ProcessorKind, Redact,
+    RemoveFields, Rename,
 };
 pub use selector::{LabelOperator, LabelRequirement, LabelSelector};
 pub use spool::{FreeSpace, SpoolSpec, WhenFull};
@@ -46,7 +53,11 @@ pub struct ShipperPipelineSpec {
     /// Where events come from. The first input that matches a file reads it.
     #[schemars(length(min = 1, max = 32), transform = keyed_by_name)]
     pub inputs: Vec<Input>,
-    /// Where events go. Every output gets every event.
+    /// Steps that shape each event on its way from the spool to every output, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub processors: Vec<Processor>,
+    /// Where events go. Every output gets every event that its condition admits.
     #[schemars(length(min = 1, max = 16), transform = keyed_by_name)]
     pub outputs: Vec<Output>,
     /// The queue on each node's disk.

@@ -1,6 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Condition, Processor};
 use crate::schema::{each, formats, rule, rules, text};
 
 /// A destination: a name and exactly one kind.
@@ -10,6 +11,15 @@ pub struct Output {
     /// Names the output in metrics and logs, and its cursor in the spool.
     #[schemars(transform = text(formats::NAME))]
     pub name: String,
+    /// Which events the output gets, tested after the pipeline's processors and before its own.
+    /// Default: all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<Condition>,
+    /// Steps for this output alone, run after the pipeline's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    // The API server prices every rule of a processor by this bound times that of `outputs`.
+    #[schemars(length(max = 16))]
+    pub processors: Vec<Processor>,
     /// Sends each event to a Kafka topic, as JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kafka: Option<KafkaOutput>,

@@ -3,6 +3,7 @@
 
 mod cluster;
 mod inputs;
+mod processors;
 mod shape;
 mod values;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::shape::Checker;
-use super::{Problems, inputs};
+use super::{Problems, inputs, processors};
 use crate::schema::{formats, rules};
 use crate::{
     AgentSpec, FilesInput, FreeSpace, Resources, ShipperPipeline, ShipperPipelineSpec, SpoolSpec,
@@ -16,6 +16,7 @@ use crate::{
 pub fn check(pipeline: &ShipperPipeline, checker: &mut Checker) -> Problems {
     let mut problems = Problems::default();
     inputs::check(&pipeline.spec, checker, &mut problems);
+    processors::check(&pipeline.spec, checker, &mut problems);
     check_outputs(&pipeline.spec, &mut problems);
     check_spool(&pipeline.spec.spool, &mut problems);
     check_agent(&pipeline.spec.agent, &mut problems);
