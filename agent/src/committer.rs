@@ -1,20 +1,20 @@
 //! The thread that owns the spool: commits what inputs hand it, in groups, and does the upkeep.
 
 use std::collections::HashMap;
-use std::mem::{Discriminant, discriminant};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
-use spoolship_spool::{Batch, Commit, Limit, Notice, Spool};
+use spoolship_spool::{Batch, Commit, Limit, Loss, Notice, Spool};
 
 use crate::clock::now_ns;
 use crate::error::Error;
 use crate::input::InputControl;
 use crate::logging::Throttle;
-use crate::monitoring::Board;
+use crate::monitoring::{Board, lock};
 use crate::pipeline::spawn;
 
 /// A crash resends what was acknowledged within this time.
@@ -34,6 +34,8 @@ pub struct Submission {
 struct Gate {
     /// Submitted, and not yet committed.
     waiting_bytes: AtomicUsize,
+    committed_batches: AtomicU64,
+    losses: Mutex<Vec<(&'static str, Loss)>>,
     blocked: AtomicBool,
     closing: AtomicBool,
 }
@@ -54,6 +56,16 @@ impl Intake {
     /// Whether the spool is full or failing, rather than only busy.
     pub fn is_blocked(&self) -> bool {
         self.gate.blocked.load(SeqCst)
+    }
+
+    /// Batches are committed in the order that they were submitted.
+    pub fn committed_batches(&self) -> u64 {
+        self.gate.committed_batches.load(SeqCst)
+    }
+
+    /// Stores a loss by itself, which works even while the spool is full.
+    pub fn record_loss(&self, reason: &'static str, loss: Loss) {
+        lock(&self.gate.losses).push((reason, loss));
     }
 
     pub fn submit(&self, submission: Submission) {
@@ -96,7 +108,8 @@ pub struct Committer {
     retry_at: Instant,
     commit_warnings: Throttle,
     upkeep_warnings: Throttle,
-    notice_warnings: HashMap<(Discriminant<Notice>, &'static str), Throttle>,
+    damage_warnings: Throttle,
+    unlogged_losses: HashMap<&'static str, (Loss, Throttle)>,
 }
 
 impl Committer {
@@ -120,7 +133,8 @@ impl Committer {
             retry_at: Instant::now(),
             commit_warnings: Throttle::default(),
             upkeep_warnings: Throttle::default(),
-            notice_warnings: HashMap::new(),
+            damage_warnings: Throttle::default(),
+            unlogged_losses: HashMap::new(),
         };
         let thread = spawn("spool", move || committer.run())?;
         let intake = Intake {
@@ -135,6 +149,7 @@ impl Committer {
         let mut upkeep_at = Instant::now();
         loop {
             let closing = self.gate.closing.load(SeqCst);
+            self.record_losses();
             if closing || Instant::now() >= self.retry_at {
                 self.commit_group();
             }
@@ -142,7 +157,7 @@ impl Committer {
                 // A group that was blocked goes alone, so others may still wait behind it.
                 self.commit_group();
                 let closed = self.spool.close();
-                self.log_notices();
+                self.log_notices(true);
                 return closed;
             }
             if Instant::now() >= upkeep_at {
@@ -152,7 +167,7 @@ impl Committer {
                 }
                 upkeep_at = Instant::now() + UPKEEP_INTERVAL;
             }
-            self.log_notices();
+            self.log_notices(false);
             let wake_at = match self.gate.waiting_bytes.load(SeqCst) {
                 0 => upkeep_at,
                 _ => upkeep_at.min(self.retry_at),
@@ -191,6 +206,9 @@ impl Committer {
                 inputs.for_each(|(input, count)| input.events.inc_by(count));
             }
         }
+        self.gate
+            .committed_batches
+            .fetch_add(self.batches.len() as u64, SeqCst);
         let bytes: u64 = self.batches.drain(..).map(|b| b.stored_bytes()).sum();
         let waited = self.gate.waiting_bytes.fetch_sub(bytes as usize, SeqCst);
         self.board.set_blocked(None);
@@ -200,14 +218,31 @@ impl Committer {
         }
     }
 
-    fn log_notices(&mut self) {
+    /// Losses are added up, so that a bounded number of lines still tells of all of them.
+    fn log_notices(&mut self, is_last_time: bool) {
         for notice in self.spool.take_notices() {
-            let reason = match notice {
-                Notice::Lost { reason, .. } => reason,
-                _ => "",
-            };
-            let throttle = self.notice_warnings.entry((discriminant(&notice), reason));
-            throttle.or_default().warn(format_args!("spool: {notice}"));
+            match notice {
+                Notice::Lost { reason, loss } => {
+                    self.unlogged_losses.entry(reason).or_default().0.add(loss)
+                }
+                Notice::DamagedFrame { .. } => {
+                    self.damage_warnings.warn(format_args!("spool: {notice}"))
+                }
+                // The others come once, from opening the spool.
+                _ => tracing::warn!("spool: {notice}"),
+            }
+        }
+        for (reason, (loss, throttle)) in &mut self.unlogged_losses {
+            if loss.events > 0 && (is_last_time || throttle.allows()) {
+                let loss = std::mem::take(loss);
+                tracing::warn!("spool: {}", Notice::Lost { reason, loss });
+            }
+        }
+    }
+
+    fn record_losses(&mut self) {
+        for (reason, loss) in lock(&self.gate.losses).drain(..) {
+            self.spool.record_loss(reason, loss);
         }
     }
 }

@@ -36,12 +36,14 @@ fn main() {
         Command::Drain(args) => commands::run::drain(&args),
         Command::Spool(command) => commands::spool::run(&command),
     };
-    // Exits without waiting for threads, since an output may be stuck in a write.
-    std::process::exit(match result {
-        Ok(()) => 0,
-        Err(error) => {
+    let code = result.map_or_else(
+        |error| {
             logging::print_error(&error);
             error.exit_code()
-        }
-    });
+        },
+        |()| 0,
+    );
+    logging::flush();
+    // Exits without waiting for threads, since an output may be stuck in a write.
+    std::process::exit(code);
 }

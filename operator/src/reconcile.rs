@@ -127,8 +127,8 @@ mod tests {
     #[test]
     fn an_object_from_another_schema_is_refused_by_field() {
         assert!(refusal(json!("all")).starts_with("spec.inputs: must be a list"));
-        let newer = json!([{"name": "a", "containers": {"since": "2026"}}]);
-        assert!(refusal(newer).starts_with("spec.inputs[0].containers.since: unknown field"));
+        let newer = json!([{"name": "a", "containers": {"fromTheFuture": "2026"}}]);
+        assert!(refusal(newer).starts_with("spec.inputs[0].containers.fromTheFuture: unknown field"));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ const NEARLY_FULL_BYTES: u64 = 16 << 20;
 /// A spool folder on a Linux file system. Its files are private to the user.
 pub struct LocalDisk {
     path: PathBuf,
-    _lock: Option<File>,
+    lock: Option<File>,
     /// Whether a file has been removed since the file system last settled its books.
     has_removed: AtomicBool,
 }
@@ -66,17 +66,23 @@ impl LocalDisk {
         }
         Ok(Self {
             path: path.to_owned(),
-            _lock: Some(lock),
+            lock: Some(lock),
             has_removed: AtomicBool::new(false),
         })
     }
 
+    /// Whether the lock file has been deleted, as with the whole folder, so that it holds nothing.
+    pub fn has_lost_lock(&self) -> bool {
+        (self.lock.as_ref()).is_some_and(|lock| lock.metadata().is_ok_and(|m| m.nlink() == 0))
+    }
+
     /// Opens an existing folder without the lock, only to look at it.
     pub fn existing(path: &Path) -> Result<Self> {
-        match fs::read_dir(path) {
+        match fs::read_dir(path).map(|entries| entries.take(1).count()) {
+            Ok(0) => Err(Error::NoSpool { path: path.into() }),
             Ok(_) => Ok(Self {
                 path: path.to_owned(),
-                _lock: None,
+                lock: None,
                 has_removed: AtomicBool::new(false),
             }),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -104,12 +110,23 @@ fn measure(folder: &File) -> io::Result<Space> {
 }
 
 fn open_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new()
+    let mut options = OpenOptions::new();
+    let file = options
         .write(true)
         .create(true)
         .truncate(false)
         .mode(0o600)
-        .open(path)
+        .open(path)?;
+    // A tool run as root must not leave files that the agent's own user cannot open.
+    if let Some(Ok(folder)) = path.parent().map(fs::metadata)
+        && folder.uid() != 0
+        && file
+            .metadata()
+            .is_ok_and(|new| new.uid() == 0 && new.len() == 0)
+    {
+        let _ = fchown(&file, Some(folder.uid()), Some(folder.gid()));
+    }
+    Ok(file)
 }
 
 impl Disk for LocalDisk {
@@ -206,7 +223,11 @@ impl DiskFile for LocalFile {
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.file.sync_data()
+        self.file.sync_data()?;
+        match self.file.metadata()?.nlink() {
+            0 => Err(io::Error::other("it has been deleted")),
+            _ => Ok(()),
+        }
     }
 
     fn prefer_in_place(&mut self) {

@@ -152,6 +152,8 @@ pub struct Usage {
     pub segments: u64,
     /// Segments of an unknown version, or of another spool.
     pub unreadable_segments: u64,
+    /// Those of an unknown version that hold undelivered events.
+    pub withheld_segments: u64,
     /// Met since the spool was opened.
     pub damaged_frames: u64,
     pub losses: Losses,
@@ -178,7 +180,13 @@ impl Monitor {
 
     pub fn backlog(&self, output: &str) -> Result<Backlog> {
         let log = self.shared.log();
-        let amount = log.progress.amount(log.cursor(output)?, log.tail.mark);
+        let removal = log
+            .progress
+            .cursors
+            .get(output)
+            .and_then(|cursor| cursor.removal);
+        let end = removal.map_or(log.tail.mark, |removal| removal.owed_until);
+        let amount = log.progress.amount(log.cursor(output)?, end);
         Ok(Backlog {
             events: amount.events,
             bytes: amount.bytes,
@@ -217,6 +225,12 @@ impl Monitor {
             disk_bytes: log.segment_bytes() + log.other_bytes,
             segments: log.segments.len() as u64,
             unreadable_segments: log.unreadable_segments,
+            withheld_segments: log
+                .progress
+                .set_aside
+                .values()
+                .filter(|range| range.holds_events())
+                .count() as u64,
             damaged_frames: log.damaged_frames,
             losses,
         }

@@ -37,6 +37,10 @@ pub enum Notice {
         file: String,
         version: u16,
     },
+    /// The segment before this one is gone, with events that were not delivered.
+    MissingSegment {
+        before: String,
+    },
     /// A segment that belongs to another spool.
     Foreign {
         file: String,
@@ -80,6 +84,7 @@ impl fmt::Display for Notice {
                 "{file} has format version {version}, which this build cannot read; \
                  it is left untouched for a newer one"
             ),
+            Self::MissingSegment { before } => write!(f, "the segment before {before} is missing"),
             Self::Foreign { file } => {
                 write!(f, "{file} belongs to another spool and is left untouched")
             }

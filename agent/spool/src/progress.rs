@@ -48,6 +48,12 @@ impl Progress {
         self.cursors.values().map(|cursor| cursor.mark).min()
     }
 
+    /// The oldest event whose loss would leave an output without it.
+    pub fn owed_floor(&self) -> Option<Mark> {
+        let owed = self.cursors.values().filter(|cursor| !cursor.excused);
+        owed.map(|cursor| cursor.mark).min().or(self.floor())
+    }
+
     pub fn live_floor(&self) -> Option<Mark> {
         let live = self.cursors.values().filter(|c| c.removal.is_none());
         live.map(|cursor| cursor.mark).min()
@@ -144,6 +150,8 @@ impl Progress {
         for name in others.cloned().collect::<Vec<_>>() {
             notices.extend(self.remove_output(name, taken_over_from, end, now_ns));
         }
+        // One that is owed nothing would only keep delivered text on disk.
+        self.cursors.retain(|_, cursor| owed(&&*cursor));
         notices
     }
 

@@ -28,6 +28,8 @@ pub(crate) struct Survey {
     pub torn: Option<DamagedSpan>,
     /// Segments whose creation was cut short: half a header and nothing else.
     pub stillborn: Vec<SegmentName>,
+    /// Segments whose predecessor is not there.
+    pub orphans: Vec<SegmentName>,
     /// The disk use of the segments that are left untouched.
     pub unreadable_bytes: u64,
 }
@@ -82,6 +84,7 @@ impl Survey {
             highest_number,
             torn: None,
             stillborn,
+            orphans: Vec::new(),
             unreadable_bytes: 0,
             state,
             checkpoint,
@@ -91,6 +94,17 @@ impl Survey {
         survey.log.tail = sealed;
 
         survey.leave_out_foreign(&mut found);
+        let is_there = |number| {
+            found
+                .binary_search_by_key(&number, |f| f.name.number)
+                .is_ok()
+        };
+        let headers = found.iter().filter_map(|found| found.header);
+        survey.orphans.extend(
+            headers
+                .filter(|h| !is_there(h.previous_number))
+                .map(|h| h.name()),
+        );
         survey.place_segments(folder, &found)?;
         survey.find_tail(folder, found.last())?;
         versions::reconcile(folder, &mut survey.log, &found, sealed)?;

@@ -197,6 +197,18 @@ impl Twin {
         Ok(())
     }
 
+    /// Notices copies that have been deleted since they were saved. Returns whether there are any.
+    pub fn forget_deleted(&mut self, files: &[FileInfo]) -> bool {
+        let deleted = self
+            .copies
+            .iter_mut()
+            .filter(|copy| files.iter().all(|f| f.name != copy.name));
+        deleted
+            .map(|copy| (copy.len, copy.holds) = (0, None))
+            .count()
+            > 0
+    }
+
     /// Overwrites the older copy, unless both hold this body already.
     pub fn save_one(&mut self, body: &[u8]) -> Result<()> {
         let hash = xxh3_64(body);

@@ -21,6 +21,10 @@ impl SetAside {
     /// With the segment's number.
     pub const MAX_ENTRY_BYTES: u64 = 51;
 
+    pub fn holds_events(&self) -> bool {
+        self.open_ended || self.from.sequence < self.until.sequence
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.put_mark(self.from);
         out.put_mark(self.until);

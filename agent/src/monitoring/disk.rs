@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, exponential_buckets};
 use spoolship_spool::{Disk, DiskFile, FileInfo, Space};
@@ -51,12 +52,13 @@ impl DiskMetrics {
     }
 
     fn watch<T>(&self, operation: &str, result: io::Result<T>) -> io::Result<T> {
-        // A segment may be released while a reader is on its way to it.
-        let expected = [io::ErrorKind::NotFound, io::ErrorKind::Interrupted];
-        if result
-            .as_ref()
-            .is_err_and(|error| !expected.contains(&error.kind()))
-        {
+        let is_failure = |error: &io::Error| match error.kind() {
+            io::ErrorKind::Interrupted => false,
+            // A segment may be released while a reader is on its way to it.
+            io::ErrorKind::NotFound => operation != "read",
+            _ => true,
+        };
+        if result.as_ref().is_err_and(is_failure) {
             self.errors.with_label_values(&[operation]).inc();
         }
         result
@@ -72,7 +74,7 @@ pub struct Metered<T> {
     metrics: DiskMetrics,
 }
 
-impl<D: Disk> Disk for Metered<D> {
+impl<D: Disk> Disk for Metered<Arc<D>> {
     fn path(&self) -> &Path {
         self.inner.path()
     }

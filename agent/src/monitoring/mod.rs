@@ -167,6 +167,10 @@ impl Board {
             .sum()
     }
 
+    pub fn withheld_segments(&self) -> u64 {
+        self.spool.usage().withheld_segments
+    }
+
     fn backlog(&self, output: &OutputStatus) -> Backlog {
         self.spool.backlog(&output.name).unwrap_or_default()
     }

@@ -58,7 +58,7 @@ fn ends_in_newline(path: &Path, len: u64) -> io::Result<bool> {
 impl Output for File {
     fn send(&mut self, records: &Records, mut receipt: Receipt) {
         if let Err(error) = self.append(records.lines()) {
-            let reason = || format!("cannot write {}: {error}", self.path.display());
+            let reason = || Some(format!("cannot write {}: {error}", self.path.display()));
             receipt.fail(0..records.count(), reason);
         }
         receipt.complete();

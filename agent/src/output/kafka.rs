@@ -1,7 +1,9 @@
 //! Produces events to a Kafka topic: idempotent, acknowledged by all replicas, and pipelined.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering::AcqRel, Ordering::Release};
+use std::sync::atomic::{
+    AtomicBool, AtomicU32, Ordering::AcqRel, Ordering::Acquire, Ordering::Release,
+};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rdkafka::ClientContext;
@@ -13,8 +15,13 @@ use spoolship_crds::{Compression, KafkaOutput, Partitioning};
 use super::{MAX_BATCHES_IN_FLIGHT, Output, Receipt, Records};
 use crate::monitoring::OutputStatus;
 
+/// Just under the broker's default limit on a batch.
+const LARGEST_BATCH_BYTES: usize = 1_000_000;
+const SMALLEST_BATCH_BYTES: usize = 4096;
+
 pub struct Kafka {
     config: ClientConfig,
+    batch_bytes: usize,
     keyed: bool,
     tracker: Tracker,
     producer: Option<ThreadedProducer<Tracker>>,
@@ -25,26 +32,41 @@ impl Kafka {
         let slots = (0..MAX_BATCHES_IN_FLIGHT).map(|_| Slot::default());
         let mut kafka = Self {
             config: client_config(spec),
+            batch_bytes: LARGEST_BATCH_BYTES,
             keyed: spec.partitioning() == Partitioning::BySource,
             tracker: Tracker {
                 topic: spec.topic.clone(),
                 slots: slots.collect(),
+                has_failed: Arc::default(),
+                batch_was_too_large: Arc::default(),
                 status,
             },
             producer: None,
         };
         // Connecting now shows a wrong address before the first event does.
         if let Err(error) = kafka.ensure_producer() {
-            kafka.tracker.status.fail(kafka.tracker.explain(&error));
+            kafka
+                .tracker
+                .status
+                .fail(format!("cannot start a Kafka client: {error}"));
         }
         kafka
     }
 
     fn ensure_producer(&mut self) -> KafkaResult<()> {
-        // A fatal error has failed every message in flight, and only a new producer can go on.
-        self.producer
-            .take_if(|p| p.client().fatal_error().is_some());
+        // Dropping a producer loses its reports, so those of earlier sends must all be in.
+        if self.tracker.has_failed.load(Acquire) && self.tracker.open_sends() <= 1 {
+            self.tracker.has_failed.store(false, Release);
+            // The client never splits a batch that the broker has refused.
+            if self.tracker.batch_was_too_large.swap(false, AcqRel) {
+                self.batch_bytes = (self.batch_bytes / 2).max(SMALLEST_BATCH_BYTES);
+                self.producer = None;
+            }
+            self.producer
+                .take_if(|p| p.client().fatal_error().is_some());
+        }
         if self.producer.is_none() {
+            self.config.set("batch.size", self.batch_bytes.to_string());
             self.producer = Some(self.config.create_with_context(self.tracker.clone())?);
         }
         Ok(())
@@ -95,6 +117,9 @@ fn client_config(spec: &KafkaOutput) -> ClientConfig {
         .set("client.id", "spoolship")
         .set("enable.idempotence", "true")
         .set("acks", "all")
+        // A refused batch then ends the producer, rather than being overtaken by later ones.
+        .set("enable.gapless.guarantee", "true")
+        .set("topic.metadata.propagation.max.ms", "3000")
         .set("message.timeout.ms", "0")
         .set("partitioner", "murmur2_random")
         .set("compression.type", compression)
@@ -129,6 +154,8 @@ impl Slot {
 struct Tracker {
     topic: String,
     slots: Arc<[Slot]>,
+    has_failed: Arc<AtomicBool>,
+    batch_was_too_large: Arc<AtomicBool>,
     status: Arc<OutputStatus>,
 }
 
@@ -139,6 +166,10 @@ impl Tracker {
         if let Some(error) = error
             && let Some(receipt) = &mut *slot.receipt()
         {
+            if error.rdkafka_error_code() == Some(RDKafkaErrorCode::MessageSizeTooLarge) {
+                self.batch_was_too_large.store(true, Release);
+            }
+            self.has_failed.store(true, Release);
             receipt.fail(indexes, || self.explain(error));
         }
         if slot.unanswered.fetch_sub(count, AcqRel) == count
@@ -148,10 +179,19 @@ impl Tracker {
         }
     }
 
-    fn explain(&self, error: &KafkaError) -> String {
+    fn open_sends(&self) -> usize {
+        self.slots
+            .iter()
+            .filter(|slot| slot.unanswered.load(Acquire) > 0)
+            .count()
+    }
+
+    /// `None` for a record that only failed along with another.
+    fn explain(&self, error: &KafkaError) -> Option<String> {
         use RDKafkaErrorCode as Code;
         let topic = &self.topic;
-        match error.rdkafka_error_code() {
+        Some(match error.rdkafka_error_code() {
+            Some(Code::PurgeQueue | Code::PurgeInflight | Code::Fatal) => return None,
             Some(Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition) => {
                 format!("topic {topic} does not exist; create it")
             }
@@ -159,10 +199,13 @@ impl Tracker {
                 format!("not allowed to write to topic {topic}; grant it in Kafka's ACLs")
             }
             Some(Code::MessageSizeTooLarge) => {
-                format!("a batch is too large for topic {topic}; raise its max.message.bytes")
+                format!(
+                    "a batch is too large for topic {topic}; smaller ones are tried, and \
+                     if one event is too large, raise its max.message.bytes"
+                )
             }
             _ => format!("cannot produce to topic {topic}: {error}"),
-        }
+        })
     }
 }
 

@@ -25,7 +25,7 @@ pub fn build(spec: &spoolship_crds::Output, status: &Arc<OutputStatus>) -> Optio
     Some(match spec.kind()? {
         OutputKind::Kafka(kafka) => Box::new(kafka::Kafka::new(kafka, status.clone())),
         OutputKind::File(file) => Box::new(file::File::new(&file.path)),
-        OutputKind::Stdout(_) => Box::new(stdout::Stdout),
+        OutputKind::Stdout(_) => Box::new(stdout::Stdout::default()),
     })
 }
 
@@ -97,6 +97,7 @@ pub struct Receipt {
     status: Arc<OutputStatus>,
     driver: Thread,
     failed: Vec<u32>,
+    explained: bool,
 }
 
 impl Receipt {
@@ -108,6 +109,7 @@ impl Receipt {
             status,
             driver: thread::current(),
             failed: Vec::new(),
+            explained: false,
         }
     }
 
@@ -116,10 +118,15 @@ impl Receipt {
     }
 
     /// Marks records to be sent again. The first failure stops new sends at once, to keep order.
-    pub fn fail(&mut self, indexes: Range<u32>, reason: impl FnOnce() -> String) {
+    pub fn fail(&mut self, indexes: Range<u32>, reason: impl FnOnce() -> Option<String>) {
         if self.failed.is_empty() {
-            self.status.fail(reason());
             self.report(Report::Failing);
+        }
+        if !self.explained
+            && let Some(reason) = reason()
+        {
+            self.explained = true;
+            self.status.fail(reason);
         }
         self.failed.extend(indexes);
     }

@@ -74,6 +74,7 @@ pub fn spool_folder(data_dir: &Path) -> PathBuf {
 }
 
 struct Running {
+    disk: Arc<LocalDisk>,
     board: Arc<Board>,
     control: Arc<InputControl>,
     input: JoinHandle<Result<InputSummary, Error>>,
@@ -98,12 +99,16 @@ pub fn run(settings: &Settings) -> Result<(), Error> {
 
 fn start(settings: &Settings) -> Result<Running, Error> {
     let spec = &settings.manifest.spec;
-    let disk = LocalDisk::lock(&spool_folder(&settings.data_dir))?;
+    let disk = Arc::new(LocalDisk::lock(&spool_folder(&settings.data_dir))?);
     let listener = server::bind(settings.listen, settings.mode)?;
     let options = settings.spool_options();
     let capacity_bytes = options.max_bytes;
     let metrics = Metrics::new(settings.name())?;
-    let spool = Spool::open(Arc::new(metrics.disk.meter(disk)), options, now_ns())?;
+    let spool = Spool::open(
+        Arc::new(metrics.disk.meter(disk.clone())),
+        options,
+        now_ns(),
+    )?;
     let board = Arc::new(Board::new(
         settings,
         metrics,
@@ -140,6 +145,7 @@ fn start(settings: &Settings) -> Result<Running, Error> {
     board.set_ready(true);
     tracing::info!("pipeline {} is running", settings.name());
     Ok(Running {
+        disk,
         board,
         control,
         input,

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use spoolship_spool::Disk;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 
@@ -47,6 +48,7 @@ enum Ending {
     TimedOut,
     /// A part of the pipeline cannot go on.
     Broken,
+    SpoolDeleted,
 }
 
 pub(super) async fn supervise(
@@ -58,6 +60,13 @@ pub(super) async fn supervise(
         () = signals.next() => Ending::Signalled,
         ending = running.wait_for_end(settings) => ending,
     };
+    if ending == Ending::SpoolDeleted {
+        // Another process may hold the folder by now, so nothing more is written to it.
+        let folder = running.disk.path().display();
+        return Err(Error::Incomplete(format!(
+            "the spool in {folder}, or its lock file, was deleted while in use"
+        )));
+    }
     running.board.set_ready(false);
     running.control.stop();
     let grace = settings.manifest.spec.agent.grace_period();
@@ -93,6 +102,9 @@ pub(super) async fn supervise(
         (_, Mode::Once | Mode::Drain) if !complete || summary.interrupted => {
             incomplete("interrupted")
         }
+        (_, Mode::Drain) if running.board.withheld_segments() > 0 => incomplete(
+            "segments of an unknown format version hold undelivered events, which need a newer build",
+        ),
         (_, Mode::Once | Mode::Drain) => summary
             .problem
             .map_or(Ok(()), |p| Err(Error::Incomplete(p))),
@@ -112,7 +124,9 @@ impl Running {
             if let Some(bar) = &bar {
                 bar.set_position(self.board.settled_events());
             }
-            if self.outputs.iter().any(DeliveryHandle::is_finished) {
+            if self.disk.has_lost_lock() {
+                return Ending::SpoolDeleted;
+            } else if self.outputs.iter().any(DeliveryHandle::is_finished) {
                 return Ending::Broken;
             } else if self.is_drained() || (follows && self.input.is_finished()) {
                 return Ending::Finished;

@@ -38,6 +38,7 @@ struct Mirror<T> {
     /// Those that the current listing has named.
     listed: HashSet<String>,
     contact: Contact,
+    has_listed: bool,
 }
 
 impl<T> Default for Mirror<T> {
@@ -46,6 +47,7 @@ impl<T> Default for Mirror<T> {
             objects: HashMap::new(),
             listed: HashSet::new(),
             contact: Contact::default(),
+            has_listed: false,
         }
     }
 }
@@ -63,7 +65,7 @@ impl<T> Mirror<T> {
                 {
                     deleted_at.get_or_insert(now);
                 }
-                self.contact = Contact::Watching;
+                (self.contact, self.has_listed) = (Contact::Watching, true);
                 return;
             }
             Event::InitApply(object) | Event::Apply(object) => (object, None),
@@ -111,9 +113,11 @@ impl PodStore {
     }
 
     pub fn contact(&self) -> Contact {
-        match (lock(&self.pods).contact, lock(&self.namespaces).contact) {
-            (Contact::Watching, namespaces) => namespaces,
-            (pods, _) => pods,
+        let (pods, namespaces) = (lock(&self.pods).contact, lock(&self.namespaces));
+        // A resumed watch is silent until something changes, which for namespaces may be never.
+        match pods == Contact::Watching && !namespaces.has_listed {
+            true => namespaces.contact,
+            false => pods,
         }
     }
 }
@@ -155,7 +159,7 @@ pub async fn watch(
         .iter()
         .all(|input| input.namespaces.selector.is_none())
     {
-        lock(&store.namespaces).contact = Contact::Watching;
+        lock(&store.namespaces).has_listed = true;
         return pods.await;
     }
     let namespaces = watcher(Api::<Namespace>::all(client), cached);

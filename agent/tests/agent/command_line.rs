@@ -6,6 +6,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -306,6 +307,51 @@ fn a_closed_standard_output_ends_the_run_and_keeps_the_rest() {
         messages(&parse_lines(&sandbox.run_once().stdout)),
         numbered(0..5000)
     );
+}
+
+#[test]
+fn a_non_blocking_standard_output_gets_whole_lines() {
+    let sandbox = Sandbox::new(FILES, "[{name: out, stdout: {}}]");
+    sandbox.write("logs/a.log", plain(&numbered(0..20_000)));
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    rustix::io::ioctl_fionbio(&writer, true).unwrap();
+    let arguments = "run pipeline.yaml --data-dir data --once --timeout 60s";
+    let mut child = sandbox
+        .command(arguments)
+        .stdout(writer)
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut text = Vec::new();
+    reader.read_to_end(&mut text).unwrap();
+    assert!(child.wait().unwrap().success());
+    assert_eq!(messages(&parse_lines(&text)), numbered(0..20_000));
+}
+
+#[test]
+fn sigterm_works_while_standard_output_and_error_are_stuck() {
+    let sandbox = Sandbox::new(FILES, "[{name: out, stdout: {}}]");
+    sandbox.configure(
+        FILES,
+        "[{name: out, stdout: {}}]",
+        "agent: {terminationGracePeriodSeconds: 2}",
+    );
+    sandbox.write("logs/a.log", plain(&numbered(0..20_000)));
+    let (unread, writer) = std::io::pipe().unwrap();
+    let mut command = sandbox.command(Agent::ARGUMENTS);
+    let mut child = command
+        .stderr(writer.try_clone().unwrap())
+        .stdout(writer)
+        .spawn()
+        .unwrap();
+    wait_until("the pipe is full", || {
+        rustix::io::ioctl_fionread(&unread).unwrap() > 60_000
+    });
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    wait_until("the agent has exited", || {
+        child.try_wait().unwrap().is_some()
+    });
+    assert!(child.wait().unwrap().success());
 }
 
 #[test]

@@ -312,6 +312,17 @@ fn deleted_files_held_under_backpressure_are_bounded_and_the_loss_is_counted() {
 }
 
 #[test]
+fn a_stop_under_backpressure_counts_the_deleted_files_that_it_gives_up() {
+    let sandbox = with("");
+    let agent = blocked_agent(&sandbox, "");
+    sandbox.write("pods/ci_job_uid2/run/0.log", cri(1..500));
+    agent.wait_for_metric("spoolship_input_lag_bytes input=\"in\"", cri(1..500).len());
+    sandbox.remove("pods/ci_job_uid2");
+    agent.interrupt_twice();
+    assert_eq!(sandbox.start().metric(LOST_BYTES), cri(1..500).len() as f64);
+}
+
+#[test]
 fn a_flooding_container_does_not_starve_a_quiet_one() {
     let sandbox = with("");
     sandbox.write("pods/a_flood_uid/app/0.log", cri(0..100_000));

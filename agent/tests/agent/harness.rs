@@ -310,11 +310,16 @@ impl Agent {
     }
 
     #[track_caller]
-    fn expect_success(mut self) -> String {
+    pub fn expect_exit(mut self, code: i32) -> String {
         wait_until("the agent has exited", || {
             self.child.try_wait().unwrap().is_some()
         });
-        assert_eq!(self.child.wait().unwrap().code(), Some(0), "{}", self.log());
+        assert_eq!(
+            self.child.wait().unwrap().code(),
+            Some(code),
+            "{}",
+            self.log()
+        );
         self.log()
     }
 
@@ -322,7 +327,7 @@ impl Agent {
     #[track_caller]
     pub fn terminate(self) -> String {
         self.signal(Signal::TERM);
-        self.expect_success()
+        self.expect_exit(0)
     }
 
     /// Stops it without waiting for its outputs.
@@ -331,7 +336,7 @@ impl Agent {
         self.signal(Signal::TERM);
         wait_until("the agent is stopping", || self.log().contains("stopping"));
         self.signal(Signal::INT);
-        self.expect_success();
+        self.expect_exit(0);
     }
 }
 

@@ -201,8 +201,7 @@ fn errors_that_the_client_gives_up_on_are_retried() {
         let said = stderr(&sandbox.run_once());
         assert!(said.contains("WARN output k: "), "{error:?}: {said}");
 
-        let mut events = broker.events();
-        events.sort_by_key(|event| event["event"]["id"].to_string());
+        let events = broker.events();
         assert_eq!(
             messages(&first_arrivals(events)),
             numbered(0..8000),

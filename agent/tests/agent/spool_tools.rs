@@ -238,6 +238,71 @@ fn the_agent_steps_over_damage_by_itself_and_the_count_outlives_it() {
 }
 
 #[test]
+fn deleting_the_spools_files_under_a_running_agent_costs_no_later_line() {
+    let sandbox = Sandbox::new(FILES, TO_FILE);
+    sandbox.write("logs/a.log", plain(&numbered(0..10)));
+    let agent = sandbox.start();
+    sandbox.wait_for_messages(&numbered(0..10));
+    let files = spool_files(&sandbox)
+        .into_keys()
+        .filter(|path| !path.ends_with("lock"));
+    files.for_each(|path| fs::remove_file(path).unwrap());
+    sandbox.append("logs/a.log", plain(&numbered(10..20)));
+    sandbox.wait_for_messages(&numbered(0..20));
+    sandbox.run_once_after(agent);
+    assert_eq!(sandbox.messages(), numbered(0..20));
+
+    let agent = sandbox.start();
+    sandbox.rename("data/spool", "data/doomed");
+    sandbox.remove("data/doomed");
+    assert!(agent.expect_exit(1).contains("was deleted while in use"));
+}
+
+#[test]
+fn missing_segments_are_named_and_their_whole_loss_is_logged() {
+    let sandbox = backlog();
+    fs::remove_file(segment(&sandbox, 0)).unwrap();
+    flip(&segment(&sandbox, 1), 300);
+    let warnings = sandbox.spool_report(0, "status")["warnings"].to_string();
+    assert!(
+        warnings.contains("the segment before 000000000002-"),
+        "{warnings}"
+    );
+    assert_eq!(
+        sandbox.spool_report(1, "verify")["missingSequences"],
+        json!([[0, 99], [200, 299]])
+    );
+    sandbox.mend_output();
+    let said = stderr(&sandbox.expect_exit(0, "drain pipeline.yaml --data-dir data"));
+    let logged = said
+        .split("spool: lost ")
+        .skip(1)
+        .map(|rest| rest.split(' ').next().unwrap().parse::<u64>().unwrap());
+    assert_eq!(logged.sum::<u64>(), 200, "{said}");
+}
+
+#[test]
+fn drain_fails_while_a_segment_of_an_unknown_version_holds_events() {
+    let sandbox = backlog();
+    let mut bytes = fs::read(segment(&sandbox, 1)).unwrap();
+    bytes[8] = 99;
+    let checksum = xxhash_rust::xxh3::xxh3_64(&bytes[..80]);
+    bytes[80..88].copy_from_slice(&checksum.to_le_bytes());
+    fs::write(segment(&sandbox, 1), &bytes).unwrap();
+    sandbox.mend_output();
+    let said = stderr(&sandbox.expect_exit(1, "drain pipeline.yaml --data-dir data"));
+    assert!(
+        said.contains("format version 99") && said.contains("need a newer build"),
+        "{said}"
+    );
+    assert_eq!(
+        sandbox.messages(),
+        [numbered(0..100), numbered(200..300)].concat()
+    );
+    assert_eq!(fs::read(segment(&sandbox, 0)).unwrap(), bytes);
+}
+
+#[test]
 fn drain_delivers_to_any_output_and_leaves_inputs_and_other_cursors_alone() {
     let sandbox = backlog();
     sandbox.append(&format!("{APP}/0.log"), cri(300..400));
@@ -257,18 +322,13 @@ fn drain_delivers_to_any_output_and_leaves_inputs_and_other_cursors_alone() {
         b""
     );
 
-    sandbox.configure(
-        CONTAINERS,
-        TO_FILE,
-        "spool: {removedOutputGrace: 0s, minFreeSpace: 0}",
-    );
+    sandbox.configure(CONTAINERS, TO_FILE, "");
     sandbox.mend_output();
     sandbox.run_once();
     assert_eq!(sandbox.messages(), numbered(0..400));
-    assert_eq!(
-        sandbox.spool_report(0, "status")["lost"]["output_removed"]["events"],
-        0
-    );
+    let status = sandbox.spool_report(0, "status");
+    assert_eq!(status["lost"]["output_removed"]["events"], 0);
+    assert_eq!(status["segments"], json!([]));
 }
 
 #[test]

@@ -16,8 +16,6 @@ app.kubernetes.io/name: spoolship
 app.kubernetes.io/component: operator
 {{- end }}
 
-{{/* A tag of digits arrives as a number, from a values file even as a float. */}}
 {{- define "spoolship.image" -}}
-{{- $tag := .Values.image.tag -}}
-{{ .Values.image.repository }}:{{ kindIs "string" $tag | ternary $tag (int64 $tag) }}
+{{ .Values.image.repository }}:{{ .Values.image.tag }}
 {{- end }}

@@ -10,7 +10,7 @@ use crate::ledger::Ledger;
 use crate::log::Shared;
 use crate::progress::Progress;
 use crate::survey::Survey;
-use crate::{Disk, Error, Loss, Mark, Monitor, Notice, Reader, Result};
+use crate::{Disk, Loss, Mark, Monitor, Notice, Reader, Result};
 
 pub use repair::{discard_unreadable_blocks, repair};
 pub use verify::{Findings, verify};
@@ -42,13 +42,12 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(disk: Arc<dyn Disk>) -> Result<Self> {
-        let path = disk.path().to_owned();
         let folder = Folder::new(disk);
         let files = folder.list()?;
-        if files.is_empty() {
-            return Err(Error::NoSpool { path });
-        }
+
         let mut survey = steady_survey(&folder)?;
+        let missing = missing_segments(&survey);
+        survey.log.notify(missing);
         let all_bytes: u64 = files.iter().map(|file| allocated(file.len)).sum();
         survey.log.other_bytes = all_bytes.saturating_sub(survey.log.segment_bytes());
         Ok(Self {
@@ -105,13 +104,10 @@ impl Snapshot {
     /// What the output has not acknowledged, or with `None` what any output has not.
     pub fn backlog(&self, output: Option<&str>) -> Result<(Mark, Mark)> {
         let log = self.shared.log();
-        let owed = log.progress.cursors.values().filter(|cursor| {
-            (cursor.removal)
-                .is_none_or(|removal| !cursor.excused && cursor.mark < removal.owed_until)
-        });
+
         let from = match output {
             Some(output) => log.cursor(output)?,
-            None => owed.map(|cursor| cursor.mark).min().unwrap_or(log.start()),
+            None => log.progress.owed_floor().unwrap_or(log.start()),
         };
         Ok((from, log.tail.mark))
     }
@@ -129,6 +125,22 @@ impl Snapshot {
     pub fn take_notices(&self) -> Vec<Notice> {
         std::mem::take(&mut self.shared.log().notices)
     }
+}
+
+/// Those that held undelivered events whose loss has not been counted.
+fn missing_segments(survey: &Survey) -> Vec<Notice> {
+    let progress = &survey.log.progress;
+    let floor = progress.owed_floor().unwrap_or(survey.log.start());
+    let at = |sequence| Mark { sequence, bytes: 0 };
+    let orphans = survey.orphans.iter().filter(|name| {
+        let first = name.first_sequence;
+        first > floor.sequence && progress.past_hole(at(first - 1)).sequence < first
+    });
+    orphans
+        .map(|name| Notice::MissingSegment {
+            before: name.to_string(),
+        })
+        .collect()
 }
 
 /// A copy that a running agent is overwriting looks damaged for a moment, so look again.

@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Findings, Snapshot, verify};
+use super::{Findings, verify};
 use crate::disk::{File, Folder};
 use crate::format::FORMAT_VERSION;
 use crate::format::frame::{self, Contents, FrameHeader, Section};
 use crate::format::segment::SegmentHeader;
 use crate::log::DamagedSpan;
+use crate::quarantine::Quarantine;
 use crate::survey::{Survey, segment_names};
 use crate::{Disk, Mark, Notice, Options, Result, Spool};
 
-const SMALLEST_SPOOL_BYTES: u64 = 8 << 20;
 const LARGEST_FILLER_BYTES: u64 = 1 << 20;
 const BLOCK_BYTES: u64 = 4096;
+const STRETCH_BYTES: u64 = 1 << 20;
 
 /// Counts the lost events, keeps the damaged bytes aside, and leaves a spool that verifies.
 ///
@@ -26,12 +27,26 @@ pub fn repair(
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Findings> {
     let findings = verify(disk.clone(), &mut progress)?;
-    count_losses(disk.clone(), !findings.is_sound(), now_ns)?;
+    let folder = Folder::new(disk.clone());
+    // The manifest's bound is not known here. The agent's next start applies it.
+    let options = Options {
+        whole_pipeline: false,
+        ..Options::new(u64::MAX, Vec::new())
+    };
+    let mut quarantine = Quarantine::new(&folder.list()?, options.quarantine_bytes());
+    for span in &findings.spans {
+        quarantine.keep(&folder, *span)?;
+    }
+    // Opening cuts a torn tail, and closing rewrites the records.
+    let mut spool = Spool::open(disk, options, now_ns)?;
+    for (from, to) in &findings.gaps {
+        spool.count_damage(*from, *to);
+    }
+    spool.close()?;
     if findings.is_sound() {
         return Ok(findings);
     }
-    // Counting may have removed delivered segments.
-    let folder = Folder::new(disk);
+    // Closing may have removed delivered segments.
     let survey = Survey::take(&folder)?;
     for span in &findings.spans {
         if let Some(segment) = survey.log.segments.iter().find(|s| s.name == span.segment) {
@@ -42,29 +57,6 @@ pub fn repair(
     }
     rewrite_headers(&folder, &survey)?;
     Ok(findings)
-}
-
-/// Opening cuts a torn tail, reading counts each loss, and closing rewrites the records.
-fn count_losses(disk: Arc<dyn Disk>, read_through: bool, now_ns: i64) -> Result<()> {
-    let snapshot = Snapshot::take(disk.clone())?;
-    let slowest = snapshot
-        .cursors()
-        .into_iter()
-        .min_by_key(|cursor| cursor.mark);
-    let output = slowest.map_or("repair".to_owned(), |cursor| cursor.output);
-    let size = snapshot
-        .monitor()
-        .usage()
-        .disk_bytes
-        .max(SMALLEST_SPOOL_BYTES);
-    let options = Options {
-        whole_pipeline: false,
-        ..Options::new(size, vec![output.clone()])
-    };
-    let mut spool = Spool::open(disk, options, now_ns)?;
-    let mut reader = spool.reader(&output)?;
-    while read_through && reader.read()?.is_some() {}
-    spool.close()
 }
 
 /// Overwrites damaged bytes with frames that hold nothing.
@@ -132,19 +124,28 @@ fn rewrite_headers(folder: &Folder, survey: &Survey) -> Result<()> {
 
 /// Overwrites with zeros each block of a segment that the device refuses to read, which turns an
 /// I/O error into damage. The disk must be locked. Returns how many bytes that was.
-pub fn discard_unreadable_blocks(disk: Arc<dyn Disk>) -> Result<u64> {
+pub fn discard_unreadable_blocks(
+    disk: Arc<dyn Disk>,
+    mut progress: impl FnMut(u64, u64),
+) -> Result<u64> {
     let folder = Folder::new(disk);
-    let mut discarded = 0;
-    for (name, len) in segment_names(&folder.list()?) {
+    let segments = segment_names(&folder.list()?);
+    let (total, mut done, mut discarded) = (segments.iter().map(|(_, len)| len).sum(), 0, 0);
+    for (name, len) in segments {
         let name = name.to_string();
-        for offset in (0..len).step_by(BLOCK_BYTES as usize) {
+        let fails = |offset, size: u64| {
+            folder
+                .read(&name, offset, size as usize)
+                .is_err_and(|e| e.is_device_error())
+        };
+        let stretches = (0..len)
+            .step_by(STRETCH_BYTES as usize)
+            .filter(|at| fails(*at, STRETCH_BYTES));
+        for offset in
+            stretches.flat_map(|at| (at..len.min(at + STRETCH_BYTES)).step_by(BLOCK_BYTES as usize))
+        {
             let block = BLOCK_BYTES.min(len - offset);
-            let fails = || {
-                folder
-                    .read(&name, offset, block as usize)
-                    .is_err_and(|e| e.is_device_error())
-            };
-            if fails() && fails() {
+            if fails(offset, block) && fails(offset, block) {
                 let mut file = folder.open(&name)?;
                 file.write(offset, &vec![0; block as usize])?;
                 file.sync()?;
@@ -152,6 +153,8 @@ pub fn discard_unreadable_blocks(disk: Arc<dyn Disk>) -> Result<u64> {
             }
         }
         folder.evict(&name);
+        done += len;
+        progress(done, total);
     }
     Ok(discarded)
 }

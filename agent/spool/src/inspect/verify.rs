@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Snapshot, steady_survey};
+use super::{Snapshot, missing_segments, steady_survey};
 use crate::disk::Folder;
 use crate::format::frame::FrameHeader;
 use crate::format::updates::Updates;
@@ -18,6 +18,8 @@ pub struct Findings {
     pub damage: Vec<Notice>,
     /// Undelivered events that are gone, and have not been counted as lost yet.
     pub missing: Loss,
+    /// Where in the log those were.
+    pub gaps: Vec<(Mark, Mark)>,
     /// What is worth knowing, and is not damage.
     pub remarks: Vec<Notice>,
     pub(super) spans: Vec<DamagedSpan>,
@@ -112,12 +114,15 @@ impl Check {
             mut findings, gaps, ..
         } = self;
         let now = steady_survey(folder)?;
-        let floor = now.log.progress.floor().unwrap_or_default();
+        let floor = now.log.progress.owed_floor().unwrap_or_default();
         for (from, to) in gaps {
+            let amount = now.log.progress.amount(from.max(floor), to);
+            findings.missing.add(amount);
             findings
-                .missing
-                .add(now.log.progress.amount(from.max(floor), to));
+                .gaps
+                .extend((amount.events > 0).then_some((from.max(floor), to)));
         }
+        let missing = missing_segments(&now);
         findings
             .spans
             .retain(|span| now.log.segments.iter().any(|s| s.name == span.segment));
@@ -137,6 +142,10 @@ impl Check {
                 file: torn.segment.to_string(),
                 bytes: torn.len,
             }));
+        // One that held only positions has cost nothing.
+        findings
+            .damage
+            .extend(missing.into_iter().filter(|_| findings.missing.events > 0));
         Ok(findings)
     }
 }

@@ -139,6 +139,17 @@ impl Spool {
         Monitor::new(self.shared.clone())
     }
 
+    /// Counts what an input lost, where no stored position could show it again after a crash.
+    ///
+    /// It needs no room, and is durable after the next upkeep.
+    pub fn record_loss(&mut self, reason: &str, loss: Loss) {
+        add_loss(&mut self.shared.log().progress.losses, reason, loss);
+    }
+
+    pub(crate) fn count_damage(&mut self, from: Mark, to: Mark) {
+        self.shared.log().progress.lose(reason::DAMAGED, from, to);
+    }
+
     /// What has happened since the last call that the user should hear of.
     pub fn take_notices(&mut self) -> Vec<Notice> {
         std::mem::take(&mut self.shared.log().notices)

@@ -38,6 +38,12 @@ impl Spool {
     /// Saves everything, so that the next start resends and replays nothing.
     pub fn close(&mut self) -> Result<()> {
         self.close_segment();
+        if let Ok(files) = self.folder.list() {
+            self.state.forget_deleted(&files);
+            if self.checkpoint.forget_deleted(&files) {
+                self.checkpointed = None;
+            }
+        }
         let released = self.release_delivered(true);
         let state = self.encode_state();
         self.with_reserve(|spool| spool.state.save_both(&state))?;

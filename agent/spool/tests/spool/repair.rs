@@ -50,7 +50,7 @@ fn unreadable_blocks_are_discarded_durably() {
     let disk = SimDisk::new(three_segments(), 0);
     let middle = disk.image().segments()[1].clone();
     disk.state().unreadable = Some(middle);
-    assert!(discard_unreadable_blocks(Arc::new(disk.clone())).unwrap() > 0);
+    assert!(discard_unreadable_blocks(Arc::new(disk.clone()), |_, _| ()).unwrap() > 0);
     for image in power_cuts(disk.image()) {
         let rig = Rig::open(image, options(&["out"]));
         assert_eq!(rig.drain("out"), [numbers(0..6), numbers(12..18)].concat());

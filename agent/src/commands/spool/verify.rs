@@ -25,6 +25,8 @@ struct Report {
     events: u64,
     missing_events: u64,
     missing_bytes: u64,
+    /// The first and the last sequence number of each run of missing events.
+    missing_sequences: Vec<(u64, u64)>,
     damage: Vec<String>,
     remarks: Vec<String>,
     #[serde(skip)]
@@ -41,6 +43,11 @@ impl Report {
             events: findings.events,
             missing_events: findings.missing.events,
             missing_bytes: findings.missing.bytes,
+            missing_sequences: findings
+                .gaps
+                .iter()
+                .map(|(from, to)| (from.sequence, to.sequence - 1))
+                .collect(),
             damage: texts(&findings.damage),
             remarks: texts(&findings.remarks),
             conclusion: if findings.is_sound() {
@@ -66,6 +73,9 @@ impl fmt::Display for Report {
                 f,
                 "damage: {events} undelivered events ({bytes} bytes) are gone"
             )?;
+        }
+        for (first, last) in &self.missing_sequences {
+            writeln!(f, "  numbers {first} to {last}")?;
         }
         write!(
             f,
@@ -97,16 +107,15 @@ pub fn repair(args: &RepairArgs) -> Result<(), Error> {
     let disk = existing(&args.spool.data)?;
     if args.dry_run {
         let findings = inspect::verify(disk, shown_on(progress::bytes()))?;
-        let plan =
-            "A repair would count the loss, keep the damaged bytes aside and mend the files.";
+        let plan = "A repair would count the loss, keep up to 8 MiB of damaged bytes aside, and mend the files.";
         return report(&args.spool.report, &Report::new(&findings, false, plan));
     }
     let disk = Arc::new(LocalDisk::lock(disk.path())?);
     if args.discard_unreadable {
-        let bytes = inspect::discard_unreadable_blocks(disk.clone())?;
+        let bytes = inspect::discard_unreadable_blocks(disk.clone(), shown_on(progress::bytes()))?;
         tracing::info!("gave up {bytes} unreadable bytes");
     }
     let findings = inspect::repair(disk, now_ns(), shown_on(progress::bytes()))?;
-    let outcome = "The loss is counted, the damaged bytes are kept aside and the files are mended.";
+    let outcome = "Any loss is counted, up to 8 MiB of damaged bytes are kept aside, and the files are mended.";
     report(&args.spool.report, &Report::new(&findings, true, outcome))
 }

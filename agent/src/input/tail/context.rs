@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use spoolship_crds::{Input, InputKind, LineRules, RegexError};
-use spoolship_spool::{BatchBuilder, Loss};
+use spoolship_spool::BatchBuilder;
 
 use super::guard::Guard;
 use super::handle::{FileId, Handle, OpenCount, Stat};
+use super::losses::LossBooks;
 use super::text::TextRules;
-use crate::input::reason;
 use crate::logging::Throttle;
 use crate::monitoring::Board;
 use crate::pods::PodStore;
@@ -85,7 +85,7 @@ pub struct Context {
     pub problem: Option<String>,
     pub read_warnings: Throttle,
     pub skip_warnings: Throttle,
-    pub loss_warnings: Throttle,
+    pub books: LossBooks,
 }
 
 impl Context {
@@ -115,34 +115,5 @@ impl Context {
         let problem = format!("cannot read {path:?}: {error}");
         self.read_warnings.warn(&problem);
         self.problem = Some(problem);
-    }
-
-    /// Counts what a file took with it: the bytes known to be unread, and a gap if it may be more.
-    pub fn lose(&mut self, path: &Path, what_happened: &str, bytes: u64, maybe_more: bool) {
-        if bytes > 0 {
-            self.count_loss(reason::VANISHED, Loss { events: 0, bytes });
-        }
-        if maybe_more {
-            self.count_loss(
-                reason::GAP,
-                Loss {
-                    events: 1,
-                    bytes: 0,
-                },
-            );
-        }
-        let amount = match (bytes, maybe_more) {
-            (0, false) => return,
-            (0, true) => "any lines written since it was last read are lost".to_owned(),
-            (_, true) => format!("at least {bytes} unread bytes are lost"),
-            (_, false) => format!("{bytes} unread bytes are lost"),
-        };
-        self.loss_warnings
-            .warn(format_args!("{path:?} {what_happened}; {amount}"));
-    }
-
-    fn count_loss(&mut self, reason: &str, loss: Loss) {
-        self.builder.record_loss(reason, loss);
-        self.board.add_input_loss(reason, loss);
     }
 }

@@ -51,7 +51,8 @@ pub struct LogFile {
     pub found_at: Instant,
     pub changed_at: Instant,
     pub unsaved: bool,
-    pub ever_saved: bool,
+    /// The number of the first batch that has its position; zero for one from an earlier run.
+    pub saved_in: Option<u64>,
 }
 
 /// The result of one read into the buffer.
@@ -85,7 +86,7 @@ impl LogFile {
             found_at: now,
             changed_at: now,
             unsaved: false,
-            ever_saved: true,
+            saved_in: Some(0),
         }
     }
 
@@ -93,7 +94,7 @@ impl LogFile {
         Self {
             restored: false,
             unsaved: true,
-            ever_saved: false,
+            saved_in: None,
             ..Self::restore(number, FilePosition::default(), now)
         }
     }

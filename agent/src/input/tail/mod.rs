@@ -11,6 +11,7 @@ mod guard;
 mod handle;
 mod limits;
 mod log_file;
+mod losses;
 #[cfg(test)]
 mod model;
 mod position;
@@ -132,7 +133,7 @@ impl Tailer {
             problem: None,
             read_warnings: Throttle::default(),
             skip_warnings: Throttle::default(),
-            loss_warnings: Throttle::default(),
+            books: Default::default(),
         };
         if birth_ns.is_none() {
             context
@@ -228,6 +229,11 @@ impl Tailer {
                     .into_iter()
                     .for_each(|s| s.needs_listing = true);
             }
+            Change::Begun(key) => {
+                if let Some(source) = self.sources.get_mut(key) {
+                    (source.needs_listing, source.has_new_file) = (true, true);
+                }
+            }
             Change::Rearranged(Target::PodRoot) => self.pod_folders.root_changed(),
             Change::Rearranged(Target::Pod(folder)) => self.pod_folders.pod_changed(folder),
             Change::Rearranged(Target::GlobFolder) => self.globs.stale = true,
@@ -301,6 +307,7 @@ impl Tailer {
         if self.context.builder.is_empty() {
             return Ok(None);
         }
+        self.context.books.batch_submitted();
         let fresh_counts = vec![0; self.context.events_by_input.len()];
         Ok(Some(Submission {
             batch: self.context.builder.finish()?,
@@ -389,6 +396,7 @@ impl Input for Tailer {
         let mut read_everything = false;
         while !control.is_stopping() && !read_everything {
             self.context.now = Instant::now();
+            self.context.books.exchange(&intake);
             let notified = self.discover()?;
             limits::release_deleted_files(
                 &mut self.sources,
@@ -415,6 +423,19 @@ impl Input for Tailer {
         if !self.context.once {
             self.read_deleted_files(&intake, control)?;
         }
+        self.context.books.exchange(&intake);
+        let will_be_refused = intake.is_blocked();
+        for source in self
+            .sources
+            .values_mut()
+            .filter(|s| will_be_refused || s.lag_bytes() > 0)
+        {
+            source.drop_unstored_files(&mut self.context)?;
+        }
+        if will_be_refused {
+            self.context.books.give_up_uncommitted();
+        }
+        self.context.books.exchange(&intake);
         self.submit(&intake)?;
         Ok(InputSummary {
             interrupted: !read_everything,

@@ -23,6 +23,8 @@ pub enum Target {
 
 pub enum Change<'a> {
     Written(&'a SourceKey),
+    /// A container's runtime has begun a log file.
+    Begun(&'a SourceKey),
     /// Something was added, renamed or deleted.
     Rearranged(&'a Target),
     /// Notifications were dropped.
@@ -119,12 +121,19 @@ impl Watcher {
                 if event.mask.contains(EventMask::Q_OVERFLOW) {
                     report(Change::Unknown);
                 }
+                let is_new_log = event.mask == EventMask::CREATE
+                    && event
+                        .name
+                        .is_some_and(|name| name.as_encoded_bytes().ends_with(b".log"));
                 for target in self.targets.get(&event.wd).into_iter().flatten() {
                     report(match target {
                         Target::Source(key) if event.mask == EventMask::MODIFY => {
                             Change::Written(key)
                         }
                         _ if event.mask == EventMask::MODIFY => continue,
+                        Target::Source(key @ SourceKey::Container(_)) if is_new_log => {
+                            Change::Begun(key)
+                        }
                         target => Change::Rearranged(target),
                     });
                 }

@@ -9,6 +9,7 @@ use crate::input::tail::container::LogName;
 use crate::input::tail::context::{Context, Probe};
 use crate::input::tail::handle::Stat;
 use crate::input::tail::log_file::{Location, LogFile};
+use crate::input::tail::losses::Vanished;
 use crate::input::tail::source::{Source, restart_of};
 use crate::input::tail::watcher::{Target, Watcher};
 
@@ -44,6 +45,13 @@ pub fn list_log_folder(source: &mut Source, watcher: &mut Watcher, context: &mut
             Ok(sightings) => {
                 if let Some(container) = &mut source.container {
                     container.gone = sightings.is_none();
+                }
+                if std::mem::take(&mut source.has_new_file) && sightings.is_none() {
+                    let gap = Vanished::gap(
+                        "".as_ref(),
+                        "was deleted just after a new file was made in it",
+                    );
+                    source.lose(&gap, context);
                 }
                 reconcile(source, sightings.unwrap_or_default(), context);
                 break;
@@ -175,10 +183,7 @@ fn count_unseen_files(source: &Source, known_run: Option<u32>, context: &mut Con
         {
             let name = run[0].position.path();
             source.lose(
-                name,
-                "may follow files that came and went unseen",
-                0,
-                true,
+                &Vanished::gap(name, "may follow files that came and went unseen"),
                 context,
             );
         }

@@ -96,6 +96,10 @@ impl Agent {
                 Commit::Stored
             );
         }
+        let books = &mut self.tailer().context.books;
+        for (reason, loss) in books.take_unbatched(books.open_batch() - 1) {
+            self.spool.record_loss(reason, loss);
+        }
     }
 
     /// Prints a step and the tailer's files, when one seed is being replayed.
@@ -130,7 +134,13 @@ impl Agent {
                 self.is_down()
             ));
             match (action, &mut self.tailer) {
-                (0, _) if !self.must_live => self.tailer = None,
+                (0, Some(tailer)) if !self.must_live => {
+                    // These are stored at once, whatever becomes of the batch.
+                    for (reason, loss) in tailer.context.books.take_unbatched(0) {
+                        self.spool.record_loss(reason, loss);
+                    }
+                    self.tailer = None;
+                }
                 (1, None) | (1..=2, Some(_)) => self.look(),
                 (3..=4, Some(_)) => self.commit(),
                 (5..=7, Some(tailer)) => {

@@ -1,6 +1,5 @@
 //! Letting go of files, and counting what they take with them.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use spoolship_spool::Result;
@@ -8,6 +7,7 @@ use spoolship_spool::Result;
 use super::Source;
 use crate::input::tail::context::Context;
 use crate::input::tail::log_file::LogFile;
+use crate::input::tail::losses::Vanished;
 use crate::pods::Contact;
 
 /// A deleted file's writer may still have it open.
@@ -78,16 +78,20 @@ impl Source {
         context: &mut Context,
     ) -> Result<()> {
         let file = self.files.remove(index);
-        self.dropped.extend(file.ever_saved.then_some(file.number));
+        self.dropped.extend(file.saved_in.map(|_| file.number));
         let bytes = file.unread_bytes();
         let maybe_more = file.size_is_stale && !file.position.sealed;
-        self.lose(
-            file.position.path(),
+        let vanished = Vanished {
+            name: file.position.path(),
             what_happened,
             bytes,
             maybe_more,
-            context,
-        );
+            saved_in: file.saved_in,
+        };
+        self.lose(&vanished, context);
+        context
+            .books
+            .note_only_copy(file.saved_in, file.position.offset);
         // A file last seen empty cannot be recognised in its gzip, which most likely exists.
         let leaves_hole = bytes > 0 || (maybe_more && file.position.head_len > 0);
         match self.files.get_mut(index) {
@@ -101,22 +105,25 @@ impl Source {
         Ok(())
     }
 
-    /// Counts unread bytes as lost, and a gap if there may have been more.
-    pub fn lose(
-        &self,
-        name: &Path,
-        what_happened: &str,
-        bytes: u64,
-        maybe_more: bool,
-        context: &mut Context,
-    ) {
+    /// Gives up the deleted files that no later run could even count.
+    pub fn drop_unstored_files(&mut self, context: &mut Context) -> Result<()> {
+        for index in (0..self.files.len()).rev() {
+            let file = &self.files[index];
+            if file.location.is_none() && !context.books.is_stored(file.saved_in) {
+                self.drop_file(index, "was deleted, and the agent is stopping", context)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn lose(&self, vanished: &Vanished<'_>, context: &mut Context) {
         if let Some(assignment) = &self.assignment {
-            assignment.counters.lost.inc_by(bytes);
-            context.lose(
-                &self.key.path().join(name),
-                what_happened,
-                bytes,
-                maybe_more,
+            assignment.counters.lost.inc_by(vanished.bytes);
+            context.books.count(
+                self.key.path(),
+                vanished,
+                &mut context.builder,
+                &context.board,
             );
         }
     }

@@ -30,6 +30,8 @@ pub struct Source {
     pub touched: bool,
     /// Its files may have been renamed, added or deleted.
     pub needs_listing: bool,
+    /// A log file has been made that no listing has seen.
+    pub has_new_file: bool,
     /// When it should next be read.
     pub due: Option<Instant>,
     /// `None` while no input selects it. Its positions are kept, in case one does again.
@@ -55,6 +57,7 @@ impl Source {
             files: Vec::new(),
             touched: false,
             needs_listing: true,
+            has_new_file: false,
             due: None,
             assignment: None,
             assembler: Assembler::default(),
@@ -100,8 +103,8 @@ impl Source {
     /// Numbers give the order after a restart, so the file takes a new one.
     pub fn move_to_end(&mut self, index: usize) {
         let mut file = self.files.remove(index);
-        self.dropped.extend(file.ever_saved.then_some(file.number));
-        (file.number, file.ever_saved, file.unsaved) = (self.next_number, false, true);
+        self.dropped.extend(file.saved_in.map(|_| file.number));
+        (file.number, file.unsaved) = (self.next_number, true);
         self.next_number += 1;
         self.files.push(file);
     }
@@ -195,7 +198,8 @@ impl Source {
         }
         for file in self.files.iter_mut().filter(|file| file.unsaved) {
             store(Part::File(file.number), Some(file.position.encode_to_vec()))?;
-            (file.unsaved, file.ever_saved) = (false, true);
+            file.unsaved = false;
+            file.saved_in.get_or_insert(context.books.open_batch());
         }
         if let Some(open) = self.assembler.take_unsaved(self.restart) {
             store(Part::OpenEvents, open.map(|open| open.encode_to_vec()))?;

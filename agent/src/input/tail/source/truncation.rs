@@ -12,6 +12,7 @@ use super::Source;
 use crate::input::tail::context::{Context, Probe};
 use crate::input::tail::handle::Stat;
 use crate::input::tail::log_file::{hash_before, last_intact_anchor};
+use crate::input::tail::losses::Vanished;
 use crate::input::tail::position::{Anchor, FilePosition};
 
 impl Source {
@@ -55,7 +56,14 @@ impl Source {
                 let kept = place.map_or(0, |_| file.position.size);
                 let unread = before.size.saturating_sub(before.offset.max(kept));
                 let maybe_more = !was_watched && place.is_none();
-                self.lose(before.path(), "was truncated", unread, maybe_more, context);
+                let vanished = Vanished {
+                    name: before.path(),
+                    what_happened: "was truncated",
+                    bytes: unread,
+                    maybe_more,
+                    saved_in: file.saved_in,
+                };
+                self.lose(&vanished, context);
                 self.flush(context)?;
             }
         }
@@ -90,7 +98,10 @@ impl Source {
         context: &mut Context,
     ) -> Result<()> {
         let name = self.files[index].position.path();
-        self.lose(name, &format!("is damaged ({why})"), 0, true, context);
+        self.lose(
+            &Vanished::gap(name, &format!("is damaged ({why})")),
+            context,
+        );
         let file = &mut self.files[index];
         file.position.size = file.position.offset;
         (file.position.mid_line, file.position.abandoned) = (None, true);
