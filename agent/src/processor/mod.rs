@@ -48,7 +48,8 @@ struct Source<'a> {
     path: Option<&'a str>,
     /// `log`, for an event without flags.
     log: Option<&'a str>,
-    members: Members<'a>,
+    /// The remaining keys, each with its JSON.
+    members: Vec<(&'a str, &'a str)>,
     secrets: Vec<Vec<&'a str>>,
 }
 
@@ -103,10 +104,13 @@ impl Shaper {
         let path = origin.path.as_deref().map(keep);
         let log = log_object(0, path).as_deref().map(keep);
         let members = Value::Metadata(fields).take_members(arena);
+        let members = members.into_iter().flatten();
         Source {
             path,
             log,
-            members: members.unwrap_or_else(|| Members::new_in(arena)),
+            members: members
+                .filter_map(|m| Some((m.key, m.value.json()?)))
+                .collect(),
             secrets: (self.chain).secrets_in(&[fields, log.unwrap_or_default()], arena),
         }
     }
@@ -157,7 +161,9 @@ impl<'a> Source<'a> {
             false => self.log,
         };
         members.extend(log.map(|json| Member::own("log", Value::Metadata(json))));
-        members.extend(self.members.iter().cloned());
+        for (key, json) in &self.members {
+            members.push(Member::own(key, Value::Metadata(json)));
+        }
         members
     }
 }

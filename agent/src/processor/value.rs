@@ -135,7 +135,6 @@ impl<'a> Value<'a> {
         }
     }
 
-    #[inline]
     fn write(&self, out: &mut Vec<u8>, times: &mut TimeWriter) {
         match self {
             Self::Text(text) | Self::Redacted(text) => write_text(out, text),
@@ -171,9 +170,19 @@ pub fn write_object(members: &[Member], out: &mut Vec<u8>, times: &mut TimeWrite
         if index > 0 {
             out.push(b',');
         }
-        write_text(out, member.key);
-        out.push(b':');
-        member.value.write(out, times);
+        if json::needs_escapes(member.key) {
+            write_text(out, member.key);
+            out.push(b':');
+        } else {
+            out.push(b'"');
+            out.extend_from_slice(member.key.as_bytes());
+            out.extend_from_slice(b"\":");
+        }
+        match member.value.json() {
+            // By far the most common, and `write` is too large to be inlined.
+            Some(json) => out.extend_from_slice(json.as_bytes()),
+            None => member.value.write(out, times),
+        }
     }
     out.push(b'}');
 }

@@ -180,6 +180,11 @@ fn next_special(bytes: &[u8], mut at: usize) -> usize {
     at
 }
 
+#[inline]
+pub fn needs_escapes(text: &str) -> bool {
+    next_special(text.as_bytes(), 0) < text.len()
+}
+
 /// The character that a leading escape stands for, and the escape's length.
 fn escape(bytes: &[u8]) -> Option<(char, usize)> {
     let unit = |at: usize| {
