@@ -198,17 +198,23 @@ fn dockers_linked_log_is_followed_through_its_own_rotation() {
 
 #[test]
 fn a_log_that_a_power_cut_shortened_is_not_shipped_again() {
-    let sandbox = with("");
-    sandbox.write(&log("0.log"), cri(0..5000));
-    sandbox.run_once();
-    let file = OpenOptions::new()
-        .write(true)
-        .open(sandbox.path(&log("0.log")))
-        .unwrap();
-    file.set_len(cri(0..4000).len() as u64).unwrap();
-    sandbox.append(&log("0.log"), cri(5000..5010));
-    sandbox.run_once();
-    assert_eq!(sandbox.messages(), numbered(0..5010));
+    for (written, kept) in [(5000, 4000), (20, 15)] {
+        let sandbox = with("");
+        sandbox.write(&log("0.log"), cri(0..written));
+        sandbox.run_once();
+        let file = OpenOptions::new()
+            .write(true)
+            .open(sandbox.path(&log("0.log")))
+            .unwrap();
+        file.set_len(cri(0..kept).len() as u64).unwrap();
+        // The clock may have been set back at boot.
+        sandbox.append(
+            &log("0.log"),
+            cri_line(1, "stdout F", &format!("line {written}")),
+        );
+        sandbox.run_once();
+        assert_eq!(sandbox.messages(), numbered(0..written + 1));
+    }
 }
 
 #[test]

@@ -99,6 +99,93 @@ fn several_rotations_during_downtime_are_caught_up_in_order() {
 }
 
 #[test]
+fn rotations_faster_than_the_agent_looks_lose_nothing() {
+    for glob in ["logs/*.log", "logs/*"] {
+        let sandbox = with(&format!("paths: ['{glob}']"));
+        sandbox.write(A, plain(&numbered(0..100)));
+        let agent = sandbox.start();
+        sandbox.wait_for_messages(&numbered(0..100));
+        for round in 1..30 {
+            for number in (1..round).rev() {
+                sandbox.rename(&format!("{A}.{number}"), &format!("{A}.{}", number + 1));
+            }
+            sandbox.rename(A, &format!("{A}.1"));
+            sandbox.write(A, plain(&numbered(round * 100..round * 100 + 100)));
+            // The pace of the writer, well under the agent's tenth of a second.
+            std::thread::sleep(Duration::from_millis(15));
+        }
+        agent.wait_for_metric("spoolship_output_delivered_events_total", 3000);
+        sandbox.run_once_after(agent);
+        assert_eq!(
+            sorted(sandbox.messages()),
+            sorted(numbered(0..3000)),
+            "{glob}"
+        );
+    }
+}
+
+#[test]
+fn a_copy_that_is_made_over_the_last_one_is_not_shipped_again() {
+    for glob in ["logs/*.log", "logs/*"] {
+        let sandbox = with(&format!("paths: ['{glob}']"));
+        let agent = sandbox.start();
+        for round in 0..4 {
+            sandbox.append(A, plain(&numbered(round * 10..round * 10 + 10)));
+            sandbox.wait_for_messages(&numbered(0..round * 10 + 10));
+            fs::copy(sandbox.path(A), sandbox.path("logs/a.log.1")).unwrap();
+            truncate(&sandbox, 0);
+        }
+        sandbox.run_once_after(agent);
+        assert_eq!(sandbox.messages(), numbered(0..40), "{glob}");
+    }
+}
+
+#[test]
+fn a_namesake_is_neither_taken_for_a_copy_nor_read_against_exclude() {
+    let sandbox = with("paths: ['logs/*'], exclude: [job.log-2]");
+    sandbox.write("logs/job.log", "a long first line\n");
+    sandbox.run_once();
+    sandbox.remove("logs/job.log");
+    sandbox.write("logs/job.log", "a long second line\n");
+    sandbox.write("logs/job.log-2", "excluded\n");
+    let _agent = sandbox.start();
+    sandbox.wait_for_messages(&["a long first line", "a long second line"]);
+    sandbox.write("logs/job-42.log", "done\n");
+    sandbox.wait_for_messages(&["a long first line", "a long second line", "done"]);
+}
+
+#[test]
+fn cutting_off_an_unfinished_line_repeats_nothing() {
+    let sandbox = Sandbox::new(FILES, TO_FILE);
+    let text = plain(&numbered(0..1000));
+    sandbox.write(A, format!("{text}unfinished"));
+    let agent = sandbox.start();
+    sandbox.wait_for_messages(&numbered(0..1000));
+    truncate(&sandbox, text.len());
+    agent.wait_for_metric("spoolship_input_lag_bytes", 0);
+    sandbox.append(A, "line 1000\n");
+    sandbox.wait_for_messages(&numbered(0..1001));
+}
+
+#[test]
+fn a_stop_reads_deleted_files_and_leaves_a_live_ones_half_line_alone() {
+    let sandbox = Sandbox::new(FILES, TO_FILE);
+    sandbox.write(A, "one\nunterminated");
+    let agent = sandbox.start();
+    sandbox.wait_for_messages(&["one"]);
+    sandbox.remove(A);
+    sandbox.write(A, "first half, ");
+    agent.terminate();
+    sandbox.append(A, "second half\n");
+    sandbox.run_once();
+    assert_eq!(
+        sandbox.messages(),
+        ["one", "unterminated", "first half, second half"]
+    );
+    assert_eq!(sandbox.spool_report(0, "status")["gaps"], 0);
+}
+
+#[test]
 fn a_copy_that_is_seen_before_the_truncation_is_not_shipped_again() {
     let sandbox = with("paths: ['logs/*']");
     sandbox.write(A, plain(&numbered(0..500)));

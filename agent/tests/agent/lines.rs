@@ -71,6 +71,16 @@ fn files_as_people_have_them_give_the_same_events_as_clean_ones() {
 }
 
 #[test]
+fn utf_16_stays_utf_16_after_a_truncation() {
+    let sandbox = Sandbox::new(FILES, TO_FILE);
+    for text in ["\u{feff}first\n", "two\n"] {
+        sandbox.write("logs/a.log", utf_16(text, u16::to_le_bytes));
+        sandbox.run_once();
+    }
+    assert_eq!(sandbox.messages(), ["first", "two"]);
+}
+
+#[test]
 fn any_bytes_give_valid_json() {
     let events = events_of("", b"a\xff\xfeb\n\x01\x1b[0m\x7f\"\\ \0 \xe2\x80\xa8\n");
     assert_eq!(
@@ -138,11 +148,14 @@ fn filters_judge_whole_events_and_split_lines_by_their_start() {
 
 const JAVA: &str = "\
 java.lang.IllegalStateException: no stock
+  Detail: tea is sold out
+Hint: try coffee
 \tat shop.Cart.add(Cart.java:12)
 \tSuppressed: java.io.IOException: closed
 \t\tat shop.Store.close(Store.java:3)
 
 Caused by: java.sql.SQLException: timeout
+after 30 seconds
 \tat db.Pool.take(Pool.java:88) ~[pool.jar:1.0]
 \t... 12 more";
 
@@ -152,6 +165,7 @@ Traceback (most recent call last):
     stock[item]
     ~~~~~^^^^^^
 KeyError: 'tea'
+  For further information see the menu
 
 During handling of the above exception, another exception occurred:
 

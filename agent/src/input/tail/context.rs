@@ -12,6 +12,7 @@ use spoolship_spool::BatchBuilder;
 
 use super::guard::Guard;
 use super::handle::{FileId, Handle, OpenCount, Stat};
+use super::log_file::LogFile;
 use super::losses::LossBooks;
 use super::text::TextRules;
 use crate::logging::Throttle;
@@ -104,6 +105,13 @@ impl Context {
             head: handle.head()?,
             handle,
         }))
+    }
+
+    /// Whether the current scan has found the file.
+    pub fn is_followed(&self, file: &LogFile) -> bool {
+        file.location
+            .as_ref()
+            .is_some_and(|at| self.followed.contains(&at.stat.id))
     }
 
     pub fn skip(&mut self, path: &Path, why: &str) {

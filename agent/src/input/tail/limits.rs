@@ -57,7 +57,7 @@ pub fn release_deleted_files(
         let mut totals = vec![0; context.inputs.len()];
         for source in sources.values() {
             for ((index, bytes), input) in source
-                .pinned_files(spool_is_blocked)
+                .pinned_files(spool_is_blocked, context.now)
                 .zip(source.input().into_iter().cycle())
             {
                 totals[input] += bytes;

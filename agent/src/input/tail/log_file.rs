@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use encoding_rs::Encoding;
+
 use super::context::{Context, Probe};
 use super::handle::{Handle, Stat};
 use super::position::{Anchor, FINGERPRINT_BYTES, FilePosition, tail_hash};
@@ -30,18 +32,20 @@ pub struct LogFile {
     pub location: Option<Location>,
     /// Held open so that deleting the file loses nothing.
     pub handle: Option<Handle>,
-    /// The start of its text, as last read.
-    pub head: Vec<u8>,
     /// The time on its first line, if it is a container's.
     pub first_time_ns: Option<i64>,
     /// Whether a listing has looked for it since the start.
     pub searched: bool,
     /// Whether its name still matches an input. If not, it is dropped once it falls quiet.
     pub wanted: bool,
+    /// It has left its folder, and has not been deleted.
+    pub is_elsewhere: bool,
     /// It has changed since it was last read to its end.
     pub has_news: bool,
     /// It has changed since its text was last compared with the position.
     pub unchecked: bool,
+    /// Its modification time when that was last done.
+    pub checked_at_ns: i64,
     /// It may have grown since its size was last taken.
     pub size_is_stale: bool,
     /// Its text has not been compared with the position since the start.
@@ -71,14 +75,16 @@ impl LogFile {
     pub fn restore(number: u64, position: FilePosition, now: Instant) -> Self {
         Self {
             number,
+            checked_at_ns: position.modified_ns,
             size_is_stale: !position.sealed && !position.complete,
             position,
             location: None,
             handle: None,
-            head: Vec::new(),
+
             first_time_ns: None,
             searched: false,
             wanted: true,
+            is_elsewhere: false,
             has_news: false,
             unchecked: false,
             restored: true,
@@ -129,6 +135,7 @@ impl LogFile {
     pub fn leave_folder(&mut self, now: Instant) {
         if self.handle.is_some() {
             self.refresh(now);
+            self.is_elsewhere = self.current_stat().is_some_and(|stat| !stat.deleted);
         }
         if self.location.take().is_some() {
             self.changed_at = now;
@@ -142,6 +149,9 @@ impl LogFile {
         if !self.has_inode_of(stat) {
             (self.position.inode, self.position.birth_ns) = (stat.id.inode, stat.id.birth_ns);
             self.unsaved = true;
+        }
+        if self.position.head_len == 0 {
+            self.checked_at_ns = stat.modified_ns;
         }
         self.learn_head(probe.head);
         if gzipped && !self.position.abandoned {
@@ -175,8 +185,14 @@ impl LogFile {
             // The head may have been read after the size was taken.
             self.position.size = self.position.size.max(head.len() as u64);
             self.first_time_ns = first_time_ns(&head);
-            // Its first bytes tell the encoding.
-            self.head = head[..head.len().min(4)].to_vec();
+            // A writer does not repeat its mark after a truncation, but UTF-16 has NULs to show.
+            match Encoding::for_bom(&head) {
+                Some((_, len)) => self.position.byte_order_mark = head[..len].to_vec(),
+                None if head.len() > 1 && !head.contains(&0) => {
+                    self.position.byte_order_mark.clear()
+                }
+                None => {}
+            }
         }
     }
 
@@ -286,9 +302,10 @@ impl LogFile {
         let unread = (offset - start) as usize;
         let reopened = self.handle.is_none();
         let gzipped = self.open(context)?.gzipped;
-        if reopened && !gzipped && !self.head_is_unchanged(context)? {
+        // Repetitive text can be the same before the position, and yet be another file's.
+        if !gzipped && !self.head_is_unchanged(context)? {
             let stat = self.open(context)?.stat()?;
-            if self.location.as_ref().is_some_and(|at| at.stat != stat) {
+            if reopened && self.location.as_ref().is_some_and(|at| at.stat != stat) {
                 // Its inode may have been reused while it was closed. A listing will tell.
                 self.handle = None;
                 return Err(io::ErrorKind::NotFound.into());
@@ -311,6 +328,7 @@ impl LogFile {
             self.learn_head(buffer[..len.min(FINGERPRINT_BYTES)].to_vec());
         }
         (self.restored, self.unchecked) = (false, false);
+        self.checked_at_ns = self.position.modified_ns;
         Ok(Window::Text { start, unread, len })
     }
 
@@ -327,23 +345,36 @@ impl LogFile {
         Ok(self.position.head_matches(&head))
     }
 
-    /// The latest place that a file cut short while the agent was away still has as it was.
-    pub fn last_intact_place(&mut self, context: &Context) -> io::Result<Option<Anchor>> {
-        if !self.restored || !self.head_is_unchanged(context)? {
-            return Ok(None);
-        }
-        let position = self.position.clone();
+    /// The latest place that a file which was cut short still has as it was.
+    pub fn last_intact_place(
+        &mut self,
+        is_container: bool,
+        context: &Context,
+    ) -> io::Result<Option<Anchor>> {
+        let (position, restored) = (self.position.clone(), self.restored);
+        let same_head = self.head_is_unchanged(context)?;
         let handle = self.open(context)?;
         let stat = handle.stat()?;
-        if stat.size <= position.size
-            && stat.modified_ns <= position.modified_ns
+        let too_short_to_tell = stat.size < position.head_len.into();
+        if restored
+            && (same_head || too_short_to_tell)
             && stat.size < position.offset
+            && stat.modified_ns <= position.modified_ns
         {
             // Nothing has been written since: a power cut took the end of what was read.
             let offset = stat.size;
             return Ok(hash_before(handle, offset)?.map(|tail_hash| Anchor { offset, tail_hash }));
         }
-        last_intact_anchor(handle, &position)
+        let intact = last_intact_anchor(handle, &position)?.filter(|_| same_head);
+        Ok(match (restored, is_container) {
+            // While it was watched there was no power cut, so a match further back is chance.
+            (false, _) => {
+                intact.filter(|anchor| anchor.offset == position.offset && anchor.offset > 0)
+            }
+            (true, false) => intact,
+            // Its lines' times tell which of them were read.
+            (true, true) => Some(intact.unwrap_or_default()),
+        })
     }
 
     /// Reads on from `place`, or from the start, in what the file holds now.
@@ -352,7 +383,7 @@ impl LogFile {
         let (stat, head) = (handle.stat()?, handle.head()?);
         self.position.rewind(place.unwrap_or_default());
         (self.position.size, self.position.modified_ns) = (stat.size, stat.modified_ns);
-        self.position.head_len = 0;
+        (self.position.head_len, self.checked_at_ns) = (0, stat.modified_ns);
         self.learn_head(head);
         (self.has_news, self.restored, self.unsaved) = (true, false, true);
         Ok(())

@@ -16,6 +16,7 @@ mod losses;
 mod model;
 mod position;
 mod rate_limit;
+mod siblings;
 mod source;
 mod text;
 mod watcher;
@@ -271,7 +272,11 @@ impl Tailer {
             .sources
             .values_mut()
             .filter(|s| s.container.is_none() && s.input().is_some());
-        plain.try_for_each(|source| source.check_for_truncation(&mut self.context))
+        plain.try_for_each(|source| {
+            source
+                .check_for_truncation(false, &mut self.context)
+                .map(drop)
+        })
     }
 
     /// Gives due sources their turns, until the batch is full or none is due.
@@ -424,15 +429,10 @@ impl Input for Tailer {
             self.read_deleted_files(&intake, control)?;
         }
         self.context.books.exchange(&intake);
-        let will_be_refused = intake.is_blocked();
-        for source in self
-            .sources
-            .values_mut()
-            .filter(|s| will_be_refused || s.lag_bytes() > 0)
-        {
-            source.drop_unstored_files(&mut self.context)?;
+        for source in self.sources.values_mut() {
+            source.drop_deleted_files(&mut self.context)?;
         }
-        if will_be_refused {
+        if intake.is_blocked() {
             self.context.books.give_up_uncommitted();
         }
         self.context.books.exchange(&intake);

@@ -117,6 +117,8 @@ pub struct FilePosition {
     /// Text before it was lost, so its first line continues nothing.
     #[prost(bool, tag = "16")]
     pub follows_hole: bool,
+    #[prost(bytes = "vec", tag = "17")]
+    pub byte_order_mark: Vec<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

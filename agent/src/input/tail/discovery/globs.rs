@@ -3,24 +3,24 @@
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use spoolship_crds::StartAt;
 use spoolship_spool::Result;
 use walkdir::WalkDir;
 
-use super::missed_rotations::LastSeen;
+use super::copies::Originals;
+use super::missed_rotations::Rotations;
 use super::{Selection, Sources, is_gone};
 use crate::input::tail::context::{Context, Probe};
 use crate::input::tail::handle::{FileId, Stat};
 use crate::input::tail::log_file::{Location, LogFile};
 use crate::input::tail::position::SourceKey;
+use crate::input::tail::siblings::rotated_from;
 use crate::input::tail::source::Source;
 use crate::input::tail::text::Charset;
 use crate::input::tail::watcher::{Target, Watcher};
 
-/// How long a file that looks like a copytruncate's copy waits for the truncation.
-const COPY_PATIENCE: Duration = Duration::from_secs(5);
 const FILE_CLOCK_SLACK_NS: i64 = 20_000_000;
 
 /// A source, and the number of one of its files.
@@ -35,9 +35,9 @@ struct Match {
 #[derive(Default)]
 pub struct GlobScanner {
     pub stale: bool,
-    /// Possible copies, and when each was first seen.
-    deferred: HashMap<FileId, Instant>,
-    has_scanned: bool,
+    /// Possible copies, held open in case they are not, and when each was first seen.
+    deferred: HashMap<FileId, (Match, Probe, Instant)>,
+    rotations: Rotations,
 }
 
 /// One pass over the globs.
@@ -63,11 +63,10 @@ impl GlobScanner {
         if !std::mem::take(&mut self.stale) {
             return Ok(());
         }
-        let mut last_seen =
-            (!std::mem::replace(&mut self.has_scanned, true)).then(|| LastSeen::of(sources));
         let mut missing_before = HashSet::new();
         // A file that is renamed during a pass can be missed by it, but not by two.
         for _ in 0..2 {
+            self.rotations.note_newest(sources);
             let mut scan = Scan::new(selection, sources, watcher, context);
             let matches = scan.walk();
             let new = matches
@@ -75,9 +74,8 @@ impl GlobScanner {
                 .filter_map(|found| scan.recognise(found))
                 .collect();
             let missing = scan.look_beside();
-            if let Some(last_seen) = last_seen.take() {
-                last_seen.catch_up(scan.sources, scan.context)?;
-            }
+            self.rotations
+                .catch_up(selection, scan.sources, scan.context)?;
             self.add_new(&mut scan, new)?;
             if missing.is_empty() {
                 break;
@@ -93,35 +91,27 @@ impl GlobScanner {
             missing_before = missing;
         }
         for source in sources.values_mut().filter(|s| s.container.is_none()) {
-            source.needs_listing = false;
+            // One that has only just been found truncated is still to be searched after.
+            source.needs_listing =
+                source.truncated.is_some() && source.input().is_some() && !source.files.is_empty();
             source.due = Some(context.now);
         }
-        watcher.has_blind_spots |= !self.deferred.is_empty();
+        watcher.has_blind_spots |= !self.deferred.is_empty() || self.rotations.is_searching();
         Ok(())
     }
 
     fn add_new(&mut self, scan: &mut Scan<'_>, mut new: Vec<Match>) -> Result<()> {
         let mut deferred = std::mem::take(&mut self.deferred);
-        new.sort_by_key(|found| found.stat.modified_ns);
-        let mut begun: HashMap<PathBuf, Vec<SourceKey>> = HashMap::new();
-        for source in scan
-            .sources
-            .values()
-            .filter(|s| s.container.is_none() && !new.is_empty())
-        {
-            let files = source
-                .files
-                .iter()
-                .filter(|file| file.position.head_len > 0);
-            for folder in files.filter_map(|file| file.position.path().parent()) {
-                begun
-                    .entry(folder.to_owned())
-                    .or_default()
-                    .push(source.key.clone());
-            }
+        if new.is_empty() && deferred.is_empty() {
+            return Ok(());
         }
+        // An original is followed before its copy is judged.
+        new.sort_by_cached_key(|found| rotated_from(&found.path).is_some());
+        let mut originals = Originals::of(scan.sources);
         for found in new {
-            let Some(probe) = scan.probe(&found) else {
+            let (id, now) = (found.stat.id, scan.context.now);
+            let seen_at = deferred.remove(&id).map_or(now, |(.., seen_at)| seen_at);
+            let Some(mut probe) = scan.probe(&found) else {
                 continue;
             };
             if probe.looks_gzipped() {
@@ -131,33 +121,32 @@ impl GlobScanner {
             if scan.selection.is_read_as_container(&probe.real_path) {
                 continue;
             }
-            let (id, now) = (probe.stat.id, scan.context.now);
-            let mut may_be_copy = false;
-            for key in probe
-                .real_path
-                .parent()
-                .and_then(|f| begun.get(f))
-                .into_iter()
-                .flatten()
-            {
-                if let Some(source) = scan
-                    .sources
-                    .get_mut(key)
-                    .filter(|s| s.may_have_been_copied_to(&probe))
-                {
-                    source.check_for_truncation(scan.context)?;
-                    may_be_copy = true;
-                }
-            }
+            let patience = originals.patience(&mut probe, scan.sources, scan.context)?;
             if scan.context.followed.contains(&id) {
                 self.stale = true;
-                continue;
-            }
-            let seen_at = deferred.remove(&id).unwrap_or(now);
-            if may_be_copy && !scan.context.once && now < seen_at + COPY_PATIENCE {
-                self.deferred.insert(id, seen_at);
+            } else if !scan.context.once && now < seen_at + patience {
+                self.deferred.insert(id, (found, probe, seen_at));
             } else {
+                originals.add(&probe.real_path, SourceKey::Path(found.path.clone()));
                 scan.follow(found, probe);
+            }
+        }
+        for (found, mut probe, _) in deferred.into_values() {
+            // One that was written to and deleted since the last scan was no copy after all.
+            let unclaimed = !scan.context.followed.contains(&found.stat.id);
+            if let Some(stat) = probe
+                .handle
+                .stat()
+                .ok()
+                .filter(|stat| stat.deleted && unclaimed)
+            {
+                (probe.stat, probe.head) = (stat, probe.handle.head().unwrap_or_default());
+                if originals
+                    .patience(&mut probe, scan.sources, scan.context)?
+                    .is_zero()
+                {
+                    scan.follow(found, probe);
+                }
             }
         }
         Ok(())

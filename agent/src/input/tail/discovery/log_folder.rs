@@ -223,7 +223,10 @@ fn continues(file: &LogFile, probe: &Probe) -> bool {
     let is_itself = file.has_inode_of(probe.stat) && file.handle.is_none();
     // Any gzip could be that of a file last seen empty, so none is taken for it.
     let is_its_gzip = probe.handle.gzipped && file.position.head_len > 0;
-    same_run && (is_itself || is_its_gzip) && file.position.head_matches(&probe.head)
+    let is_cut_short =
+        is_itself && probe.stat.id.birth_ns != 0 && probe.stat.size < file.position.head_len.into();
+    same_run
+        && (is_cut_short || ((is_itself || is_its_gzip) && file.position.head_matches(&probe.head)))
 }
 
 fn name_of(path: &Path) -> &Path {

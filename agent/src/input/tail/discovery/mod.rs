@@ -1,5 +1,6 @@
 //! Finds the files that the inputs name, and keeps each source's list of them true.
 
+mod copies;
 mod globs;
 mod log_folder;
 mod missed_rotations;
@@ -14,6 +15,7 @@ use super::source::Source;
 
 pub use globs::GlobScanner;
 pub use log_folder::list_log_folder;
+pub use missed_rotations::Seen;
 pub use pod_folders::PodFolders;
 pub use selection::{Choice, Selection};
 

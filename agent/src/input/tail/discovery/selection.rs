@@ -137,6 +137,12 @@ impl Selection {
             .map(|(input, _)| *input)
     }
 
+    pub fn excludes(&self, input: Option<usize>, path: &Path) -> bool {
+        self.files
+            .iter()
+            .any(|(index, rule)| Some(*index) == input && rule.exclude.is_match(path))
+    }
+
     /// Whether a `containers` input reads the file that a glob has led to.
     pub fn is_read_as_container(&self, real_path: &Path) -> bool {
         let is_log = real_path

@@ -77,10 +77,10 @@ impl Logrotate {
         self.live.write_all(late).unwrap();
     }
 
-    /// Frees the name that ends in `.1`. A running agent gets a look between two rotations.
+    /// Frees the name that ends in `.1`. The agent may get no look between two rotations.
     fn make_room(&mut self, agent: &mut Agent, random: &mut Rng) -> PathBuf {
         self.write(agent, random);
-        if self.known && agent.is_down() {
+        if self.known && (agent.is_down() || random.bool()) {
             // File times are coarse, and real rotations are far apart.
             std::thread::sleep(Duration::from_millis(5));
         } else {

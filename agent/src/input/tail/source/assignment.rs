@@ -1,6 +1,7 @@
 //! Which input reads a source, and under what rules.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use encoding_rs::Encoding;
 use spoolship_crds::{MULTILINE_ANNOTATION, MultilinePreset};
@@ -16,6 +17,8 @@ pub struct Assignment {
     pub input: usize,
     /// Whether a selector still waits for the pod's labels. Until then its files are only held.
     pub undecided: bool,
+    /// When it stopped being undecided, if it ever was.
+    pub(super) decided_at: Option<Instant>,
     pub(super) rules: Arc<TextRules>,
     pub(super) encoding: Option<&'static Encoding>,
     pub(super) bucket: Option<Bucket>,
@@ -58,6 +61,10 @@ impl Source {
         let Some(Choice { input, undecided }) = choice else {
             return;
         };
+        let decided_at = before
+            .as_ref()
+            .filter(|before| before.undecided && !undecided)
+            .map(|_| context.now);
         let rules = self.rules_under(input, context);
         let spec = &context.inputs[input].spec;
         let limit = spec.containers.as_ref().and_then(|c| c.rate_limit.as_ref());
@@ -68,6 +75,7 @@ impl Source {
         self.assignment = Some(Assignment {
             input,
             undecided,
+            decided_at,
             rules,
             encoding: spec.files.as_ref().and_then(|files| files.encoding()),
             bucket: bucket.or_else(|| limit.map(|limit| Bucket::new(limit, context.now))),

@@ -11,7 +11,9 @@ use crate::input::tail::losses::Vanished;
 use crate::pods::Contact;
 
 /// A deleted file's writer may still have it open.
-const DELETED_LINGER: Duration = Duration::from_secs(2);
+const DELETED_LINGER: Duration = Duration::from_secs(10);
+/// A source that has not begun a deleted file after this long is not keeping up.
+const BEHIND_AFTER: Duration = Duration::from_secs(10);
 /// A writer may go on with a rotated file for a while before it reopens its path.
 const RENAMED_LINGER: Duration = Duration::from_secs(60);
 /// How long after a pod's files were deleted the API server may still tell of it.
@@ -55,17 +57,21 @@ impl Source {
     }
 
     /// The deleted files that it holds open and may not read now: the index and size of each.
-    pub fn pinned_files(&self, spool_is_blocked: bool) -> impl Iterator<Item = (usize, u64)> {
+    pub fn pinned_files(
+        &self,
+        spool_is_blocked: bool,
+        now: Instant,
+    ) -> impl Iterator<Item = (usize, u64)> {
         let is_held = self.assignment.as_ref().is_some_and(|assignment| {
             spool_is_blocked
                 || assignment.undecided
                 || assignment.bucket.as_ref().is_some_and(|b| b.is_holding())
         });
-        let files = self
-            .files
-            .iter()
-            .enumerate()
-            .filter(move |(_, file)| is_held && file.is_deleted_unread());
+        let current = self.files.iter().position(|file| file.unread_bytes() > 0);
+        let files = self.files.iter().enumerate().filter(move |(index, file)| {
+            let is_behind = Some(*index) > current && file.changed_at + BEHIND_AFTER <= now;
+            file.is_deleted_unread() && (is_held || is_behind)
+        });
         files.filter_map(|(index, file)| {
             Some((index, file.current_stat().filter(|s| s.deleted)?.size))
         })
@@ -105,11 +111,13 @@ impl Source {
         Ok(())
     }
 
-    /// Gives up the deleted files that no later run could even count.
-    pub fn drop_unstored_files(&mut self, context: &mut Context) -> Result<()> {
+    /// On the way out, lets go of deleted files, but for those whose loss the next run will count.
+    pub fn drop_deleted_files(&mut self, context: &mut Context) -> Result<()> {
         for index in (0..self.files.len()).rev() {
             let file = &self.files[index];
-            if file.location.is_none() && !context.books.is_stored(file.saved_in) {
+            let is_settled_now =
+                file.unread_bytes() == 0 || !context.books.is_stored(file.saved_in);
+            if file.searched && file.location.is_none() && is_settled_now {
                 self.drop_file(index, "was deleted, and the agent is stopping", context)?;
             }
         }
@@ -132,6 +140,7 @@ impl Source {
 /// When a file that is no longer wanted will have been quiet for long enough.
 pub(super) fn leaves_at(file: &LogFile) -> Option<Instant> {
     match (&file.location, file.searched) {
+        (None, true) if file.is_elsewhere => Some(file.changed_at + RENAMED_LINGER),
         (None, true) => Some(file.changed_at + DELETED_LINGER),
         (Some(_), _) if !file.wanted => Some(file.changed_at + RENAMED_LINGER),
         _ => None,

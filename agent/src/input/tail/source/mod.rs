@@ -14,6 +14,7 @@ use spoolship_spool::Result;
 
 use super::container::{Container, LogName};
 use super::context::Context;
+use super::discovery::Seen;
 use super::log_file::LogFile;
 use super::position::{FilePosition, OpenEvents, Part, SourceKey};
 use super::text::{Assembler, Sink};
@@ -32,6 +33,8 @@ pub struct Source {
     pub needs_listing: bool,
     /// A log file has been made that no listing has seen.
     pub has_new_file: bool,
+    /// What its file was before a truncation that no scan has followed up.
+    pub truncated: Option<Seen>,
     /// When it should next be read.
     pub due: Option<Instant>,
     /// `None` while no input selects it. Its positions are kept, in case one does again.
@@ -58,6 +61,7 @@ impl Source {
             touched: false,
             needs_listing: true,
             has_new_file: false,
+            truncated: None,
             due: None,
             assignment: None,
             assembler: Assembler::default(),

@@ -67,8 +67,16 @@ impl Source {
                     },
                     context,
                 )?;
-                // A stream that has fallen silent must not wait for another that never does.
-                self.end_groups(Some(context.now), context)?;
+                // A stream that has fallen silent must not wait for another that never does. Only
+                // the lines' own times can tell, since reading may be far behind.
+                let latest_ns = self.files[index].position.last_time_ns;
+                if self
+                    .assignment
+                    .as_ref()
+                    .is_some_and(|a| self.assembler.has_group_before(latest_ns, &a.rules))
+                {
+                    self.end_groups(Some(context.now), context)?;
+                }
                 Step::Progress
             }
             Ok(Window::Rewritten) => match self.recover(index, context)? {
@@ -121,7 +129,9 @@ impl Source {
         }
         let file = &self.files[index];
         let charset = match (&self.container, &self.assignment) {
-            (None, Some(assignment)) => Charset::of(&file.head, assignment.encoding),
+            (None, Some(assignment)) => {
+                Charset::of(&file.position.byte_order_mark, assignment.encoding)
+            }
             _ => Charset::UTF_8,
         };
         let at_file_start = file.position.offset == 0;

@@ -1,19 +1,17 @@
 //! What to do when a file no longer holds what was read from it.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use spoolship_spool::Result;
 
 use super::Source;
 use crate::input::tail::context::{Context, Probe};
 use crate::input::tail::handle::Stat;
-use crate::input::tail::log_file::{hash_before, last_intact_anchor};
+use crate::input::tail::log_file::{LogFile, hash_before, last_intact_anchor};
 use crate::input::tail::losses::Vanished;
 use crate::input::tail::position::{Anchor, FilePosition};
+use crate::input::tail::siblings::{is_named_after, rotated_from};
 
 impl Source {
     /// Goes on after a copytruncate, a rewrite or a power cut. An I/O error leaves all as it was.
@@ -31,23 +29,37 @@ impl Source {
             return Ok(Ok(()));
         }
         let file = &mut self.files[index];
-        let before = file.position.clone();
+        let before = FilePosition {
+            modified_ns: file.checked_at_ns,
+            ..file.position.clone()
+        };
         let copy = self
             .container
             .is_none()
             .then(|| find_copy(&before, context))
             .flatten();
+        let is_old_copy = || rotated_from(before.path()).is_some_and(|original| original.exists());
+        if self.container.is_none() && copy.is_none() && is_old_copy() {
+            // The next copy is being made over it. A scan finds out what it is now.
+            self.needs_listing = true;
+            return self.drop_file(index, "was overwritten", context).map(Ok);
+        }
         let was_watched = !file.restored;
         let place = match copy {
             Some(_) => Ok(None),
-            None => file.last_intact_place(context),
+            None => file.last_intact_place(self.container.is_some(), context),
         };
         let place = match place.and_then(|place| file.start_over(place, context).map(|()| place)) {
             Ok(place) => place,
             Err(error) => return Ok(Err(error)),
         };
-        if place.is_some() && self.container.is_some() {
+        let is_intact = place.is_some_and(|place| place.offset == before.offset);
+        if self.container.is_none() && place.is_none() {
+            self.truncated.get_or_insert((&before).into());
+            self.needs_listing = true;
+        } else if self.container.is_some() && place.is_some() && !is_intact {
             file.skip_through_ns = Some(before.last_time_ns);
+            file.position.last_time_ns = i64::MIN;
         }
         match copy {
             Some((probe, place)) => self.continue_in_copy(index, before, probe, place, context),
@@ -64,7 +76,9 @@ impl Source {
                     saved_in: file.saved_in,
                 };
                 self.lose(&vanished, context);
-                self.flush(context)?;
+                if !is_intact {
+                    self.flush(context)?;
+                }
             }
         }
         Ok(Ok(()))
@@ -88,7 +102,6 @@ impl Source {
         (copy.position, copy.wanted) = (position, false);
         copy.adopt(probe, &path, context);
         self.move_to_end(index);
-        self.needs_listing = true;
     }
 
     pub(super) fn give_up_gzip(
@@ -109,42 +122,37 @@ impl Source {
         self.flush(context)
     }
 
-    /// Whether `probe` may be a copy that is made of one of the files just before it is truncated.
-    pub fn may_have_been_copied_to(&self, probe: &Probe) -> bool {
-        self.files.iter().any(|file| {
-            let position = &file.position;
-            position.head_len > 0
-                && is_named_after(&probe.real_path, position.path())
-                && (probe.head.len() < position.head_len as usize
-                    || position.head_matches(&probe.head))
-        })
-    }
-
-    /// Notices a truncation now, rather than in the source's turn.
-    pub fn check_for_truncation(&mut self, context: &mut Context) -> Result<()> {
-        for index in 0..self.files.len() {
-            if !self.files[index].unchecked {
+    /// Notices a truncation now, rather than in the source's turn. Returns false if it cannot tell.
+    pub fn check_for_truncation(
+        &mut self,
+        even_if_unchanged: bool,
+        context: &mut Context,
+    ) -> Result<bool> {
+        let is_due =
+            |file: &&LogFile| file.unchecked || (even_if_unchanged && context.is_followed(file));
+        let numbers: Vec<_> = self
+            .files
+            .iter()
+            .filter(is_due)
+            .map(|file| file.number)
+            .collect();
+        let mut is_sure = true;
+        for number in numbers {
+            let Some(index) = self.files.iter().position(|file| file.number == number) else {
                 continue;
-            }
+            };
             // After an I/O error, the source's turn tries again and reports it.
             match self.files[index].is_rewritten(context) {
-                Ok(true) => drop(self.recover(index, context)?),
+                Ok(true) => is_sure &= self.recover(index, context)?.is_ok(),
                 Ok(false) => {}
-                Err(error) => self.needs_listing |= error.kind() == io::ErrorKind::NotFound,
+                Err(error) => {
+                    self.needs_listing |= error.kind() == io::ErrorKind::NotFound;
+                    is_sure = false;
+                }
             }
         }
-        Ok(())
+        Ok(is_sure)
     }
-}
-
-/// `app.log.1`, `app.log-20260102` and `app-20260102.log` are named after `app.log`.
-fn is_named_after(copy: &Path, original: &Path) -> bool {
-    let bytes = |name: Option<&OsStr>| name.map_or(Vec::new(), |name| name.as_bytes().to_vec());
-    let (name, stem) = (bytes(copy.file_name()), bytes(original.file_stem()));
-    let rest = name.strip_prefix(&stem[..]);
-    copy != original
-        && copy.parent() == original.parent()
-        && matches!(rest, Some([b'.' | b'-', ..]))
 }
 
 /// The newest file beside the original that has its former text, and where to go on in that.
@@ -157,7 +165,12 @@ fn find_copy(position: &FilePosition, context: &mut Context) -> Option<(Probe, A
     let mut candidates: Vec<_> = siblings
         .filter(|path| position.head_len > 0 && is_named_after(path, original))
         .filter_map(|path| Some((Stat::at(&path).ok()??, path)))
-        .filter(|(stat, _)| stat.id.inode != position.inode && !context.followed.contains(&stat.id))
+        .filter(|(stat, _)| {
+            // A followed file can be the copy only if it has been overwritten since.
+            let is_free = !context.followed.contains(&stat.id)
+                || (position.offset > 0 && stat.modified_ns >= position.modified_ns);
+            stat.id.inode != position.inode && is_free
+        })
         .collect();
     candidates.sort_by_key(|(stat, _)| std::cmp::Reverse(stat.modified_ns));
     candidates.into_iter().find_map(|(stat, path)| {

@@ -7,14 +7,17 @@ use spoolship_spool::Result;
 use super::leaving::leaves_at;
 use super::{Source, restart_of};
 use crate::input::tail::context::Context;
+use crate::input::tail::log_file::LogFile;
 use crate::pods::Contact;
 
 /// A runtime may still write to a rotated file just after it has made the new one.
 const ROTATION_SETTLE: Duration = Duration::from_millis(500);
-/// How long a plain file's last line may lack its newline before it is shipped without.
+/// How long a file's last line may lack its newline before it is shipped without.
 const UNTERMINATED_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a new container's lines wait for the API server to tell of it.
 const METADATA_PATIENCE: Duration = Duration::from_secs(5);
+/// Longer than a watch waits between two attempts.
+const RECONNECT_PATIENCE: Duration = Duration::from_secs(20);
 const ERROR_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) enum Step {
@@ -46,6 +49,16 @@ impl Source {
             Some(_) => {}
         }
         for index in 0..self.files.len() {
+            // The next run reads the rest, and ends the events that are open.
+            if context.is_leaving
+                && !self
+                    .files
+                    .iter()
+                    .skip(index)
+                    .any(LogFile::is_deleted_unread)
+            {
+                return Ok(());
+            }
             self.due = match self.step(index, buffer, context)? {
                 Step::Next => continue,
                 Step::Progress => Some(context.now),
@@ -159,13 +172,14 @@ impl Source {
         context: &mut Context,
     ) -> Result<Step> {
         let file = &self.files[index];
-        // A runtime ends every line that it writes, so only a finished file can lack a newline.
-        let finished = file.position.sealed || file.location.is_none();
-        let ends_at = match (self.container.is_some(), finished) {
-            (true, false) => return Ok(Step::Next),
-            (true, true) => file.changed_at + ROTATION_SETTLE,
-            (false, _) => file.changed_at + UNTERMINATED_PATIENCE,
-        };
+        // A runtime does not come back to a file that it has left.
+        let is_left = self.container.is_some() && (file.position.sealed || file.location.is_none());
+        let ends_at = file.changed_at
+            + if is_left {
+                ROTATION_SETTLE
+            } else {
+                UNTERMINATED_PATIENCE
+            };
         if !context.once && context.now < ends_at {
             return Ok(Step::WaitUntil(ends_at));
         }
@@ -197,6 +211,15 @@ impl Source {
             context.pods.as_ref()?,
             self.files.get(index)?,
         );
+        let decided_at = self
+            .assignment
+            .as_ref()
+            .and_then(|assignment| assignment.decided_at);
+        if let (Some(at), None) = (decided_at, &container.info) {
+            // The watch of namespaces has come back, and that of pods is about to.
+            return Some(at + RECONNECT_PATIENCE)
+                .filter(|until| context.now < *until && !context.is_leaving);
+        }
         let deadline = file.found_at + METADATA_PATIENCE;
         let waits = || match pods.contact() {
             // What was stored may be out of date, and the pod may have opted out since.

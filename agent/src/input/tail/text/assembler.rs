@@ -108,6 +108,16 @@ impl Assembler {
             .min()
     }
 
+    /// Whether a multiline event began longer than its timeout before this time.
+    pub fn has_group_before(&self, time_ns: i64, rules: &TextRules) -> bool {
+        let limit_ns = time_ns.saturating_sub(rules.group_timeout.as_nanos() as i64);
+        self.streams.iter().any(|s| {
+            s.grouper
+                .open()
+                .is_some_and(|group| group.time_ns < limit_ns)
+        })
+    }
+
     /// Ships the multiline events that have timed out by `now`, or with `None` all of them.
     pub fn end_groups(&mut self, now: Option<Instant>, sink: &mut Sink<'_>) -> Result<()> {
         for StreamState { grouper, .. } in &mut self.streams {

@@ -85,9 +85,11 @@ impl LineReader {
         let parsed = parser.map(|parser| parser.parse(raw));
         let (text, start) = match &parsed {
             Some(Some(piece)) => {
-                self.last_time_ns = piece.time_ns;
+                // Once the clock has gone back, a time no longer tells an old line from a new one.
+                let went_back =
+                    piece.time_ns < std::mem::replace(&mut self.last_time_ns, piece.time_ns);
                 self.skip_through_ns
-                    .take_if(|through| piece.time_ns > *through);
+                    .take_if(|through| went_back || piece.time_ns > *through);
                 let start = MidLine {
                     flags: piece.stream as u64,
                     time_ns: piece.time_ns,

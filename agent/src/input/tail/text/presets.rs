@@ -2,6 +2,8 @@
 //!
 //! A grammar has a small state, which is stored with an open event, so its numbers never change.
 
+use std::ops::Range;
+
 use regex::bytes::Regex;
 use spoolship_crds::MultilinePreset;
 
@@ -10,6 +12,8 @@ const IN_TRACE: u32 = 1;
 /// Python has printed the exception, and may yet chain another.
 const AFTER_TRACE: u32 = 2;
 const CHAINED: u32 = 3;
+/// After the line that names an exception, and then one more for each line of its message.
+const IN_MESSAGE: Range<u32> = 16..36;
 
 #[derive(Clone)]
 pub enum Grammar {
@@ -23,8 +27,15 @@ impl Grammar {
     pub fn classify(&self, state: u32, line: &[u8]) -> (bool, u32) {
         match self {
             Self::StartPattern(start) => (!start.is_match(line), OUTSIDE),
-            Self::Preset(MultilinePreset::Java) => java(state, line),
-            Self::Preset(MultilinePreset::DotNet) => dot_net(state, line),
+            Self::Preset(MultilinePreset::Java) => frames(
+                state,
+                line,
+                &["Caused by: ", "Suppressed: ", "Wrapped by: "],
+                &[],
+            ),
+            Self::Preset(MultilinePreset::DotNet) => {
+                frames(state, line, &["---> "], &["--- End of "])
+            }
             Self::Preset(MultilinePreset::Python) => python(state, line),
             Self::Preset(MultilinePreset::Go) => go(state, line),
         }
@@ -41,20 +52,47 @@ fn begins(line: &[u8], prefixes: &[&str]) -> bool {
         .any(|prefix| line.starts_with(prefix.as_bytes()))
 }
 
-fn in_trace_if(continues: bool) -> (bool, u32) {
-    (continues, if continues { IN_TRACE } else { OUTSIDE })
+/// `java.io.IOException: closed`, perhaps after the runtime's own preamble.
+fn names_exception(line: &[u8]) -> bool {
+    let word = line
+        .split(|byte| b": ".contains(byte))
+        .next()
+        .unwrap_or_default();
+    let is_class = word.contains(&b'.')
+        && ["Exception", "Error", "Throwable"]
+            .iter()
+            .any(|end| word.ends_with(end.as_bytes()));
+    is_class || begins(line, &["Exception in thread ", "Unhandled exception. "])
 }
 
-fn java(state: u32, line: &[u8]) -> (bool, u32) {
+/// By its time, its level or its JSON.
+fn begins_record(line: &[u8]) -> bool {
+    line.first()
+        .is_some_and(|first| first.is_ascii_digit() || b"[{".contains(first))
+        || begins(
+            line,
+            &[
+                "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL", "SEVERE", "info:", "warn:",
+                "fail:",
+            ],
+        )
+}
+
+/// Java and .NET print an exception's name and message, then indented frames, then its causes.
+fn frames(state: u32, line: &[u8], causes: &[&str], others: &[&str]) -> (bool, u32) {
     let text = line.trim_ascii_start();
     let is_frame = is_indented(line) && (state == IN_TRACE || begins(text, &["at ", "... "]));
-    in_trace_if(is_frame || begins(text, &["Caused by: ", "Suppressed: ", "Wrapped by: "]))
-}
-
-fn dot_net(state: u32, line: &[u8]) -> (bool, u32) {
-    let text = line.trim_ascii_start();
-    let is_frame = is_indented(line) && (state == IN_TRACE || begins(text, &["at "]));
-    in_trace_if(is_frame || begins(text, &["---> ", "--- End of "]))
+    if begins(text, causes) {
+        (true, IN_MESSAGE.start)
+    } else if is_frame || begins(text, others) {
+        (true, IN_TRACE)
+    } else if names_exception(line) {
+        (false, IN_MESSAGE.start)
+    } else if IN_MESSAGE.contains(&state) && !begins_record(line) {
+        (true, state + 1)
+    } else {
+        (false, OUTSIDE)
+    }
 }
 
 fn python(state: u32, line: &[u8]) -> (bool, u32) {
@@ -70,7 +108,7 @@ fn python(state: u32, line: &[u8]) -> (bool, u32) {
         (true, state)
     } else if state == IN_TRACE {
         (true, AFTER_TRACE)
-    } else if state == AFTER_TRACE && begins(line, &chains) {
+    } else if begins(line, &chains) {
         (true, CHAINED)
     } else {
         (false, OUTSIDE)
@@ -83,18 +121,36 @@ fn go(state: u32, line: &[u8]) -> (bool, u32) {
     let name = line.split(|byte| *byte == b'(').next().unwrap_or_default();
     let is_call =
         line.ends_with(b")") && !name.is_empty() && !name.iter().any(|b| b" :=".contains(b));
+    let mut words = line
+        .split(|byte| *byte == b' ')
+        .filter(|word| !word.is_empty());
+    let is_register =
+        words.nth(1).is_some_and(|word| word.starts_with(b"0x")) && words.next().is_none();
     let others = [
+        "PC=",
         "created by ",
         "[signal ",
         "runtime stack:",
         "exit status ",
         "...",
     ];
-    if state == IN_TRACE && (is_goroutine || is_call || is_indented(line) || begins(line, &others))
+    if state == IN_TRACE
+        && (is_goroutine || is_call || is_register || is_indented(line) || begins(line, &others))
     {
         return (true, IN_TRACE);
     }
     let serving = memchr::memmem::find(line, b"http: panic serving").is_some();
-    let begins_trace = is_goroutine || serving || begins(line, &["panic: ", "fatal error: "]);
+    let begins_trace = is_goroutine
+        || serving
+        || begins(
+            line,
+            &[
+                "panic: ",
+                "fatal error: ",
+                "SIGQUIT: ",
+                "SIGABRT: ",
+                "SIGSEGV: ",
+            ],
+        );
     (false, if begins_trace { IN_TRACE } else { OUTSIDE })
 }
