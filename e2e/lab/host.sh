@@ -91,6 +91,7 @@ resolvConf: ""
 clusterDNS: [$HUB]
 clusterDomain: cluster.local
 volumePluginDir: $LAB/volume-plugins
+staticPodPath: $dir/manifests
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}
 syncFrequency: 5s
@@ -103,7 +104,7 @@ YAML
 node() {
   local n=$1 dir=$LAB/node$1
   hostname "node$n"
-  mkdir -p "$dir"/{lib,log,cni,sysctl}
+  mkdir -p "$dir"/{lib,log,cni,sysctl,manifests}
   mount --bind "$dir/lib" /var/lib
   mount --bind "$dir/log" /var/log
   mount -t tmpfs run /run

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Apache Kafka on the lab's hub: one KRaft broker at kafka.lab:9092.
 #
-#   kafka.sh start                       start it; topics and records outlive a stop
+#   kafka.sh start                       start it if it is down; topics and records outlive a stop
 #   kafka.sh stop                        shut it down
 #   kafka.sh topic NAME PARTITIONS       create a topic; none is created by itself
 #   kafka.sh partitions TOPIC KEY...     send each KEY with the Java client; print its partition
@@ -47,6 +47,7 @@ started_since() { [ "$(starts_logged)" -gt "$1" ]; }
 
 start() {
   local before
+  is_stopped kafka || return 0
   [ -e "$LAB/kafka/data/meta.properties" ] || format
   touch "$LAB/log/kafka.log"
   before=$(starts_logged)

@@ -10,7 +10,6 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
-use crate::command::output;
 use crate::lab::Lab;
 
 /// How pods reach the broker.
@@ -18,6 +17,9 @@ pub const LAB_BROKER: &str = "kafka.lab:9092";
 /// The same broker for the tests, which do not use the lab's DNS.
 const LAB_BROKER_BY_ADDRESS: &str = "10.200.0.1:9094";
 const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A place in each partition of a topic.
+pub type Offsets = BTreeMap<i32, i64>;
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -28,11 +30,11 @@ pub struct Record {
     pub event: Value,
 }
 
-/// The broker runs until this is dropped.
+/// The broker is slow to start, so it stays up for later tests and goes down with the lab.
 pub struct Kafka<'a>(&'a Lab);
 
 impl<'a> Kafka<'a> {
-    /// Starts the broker, with whatever it held when it was last stopped.
+    /// Starts the broker if it is down, with whatever it held when it was last stopped.
     pub fn start(lab: &'a Lab) -> Result<Self> {
         let kafka = Self(lab);
         kafka.resume()?;
@@ -49,12 +51,8 @@ impl<'a> Kafka<'a> {
 
     /// Runs `action` while the broker takes the pods' records but none of its answers reaches them.
     pub fn while_muted<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<T> {
-        let rule = "OUTPUT --protocol tcp --source-port 9092 --jump DROP".split(' ');
-        let iptables = |verb| output(self.0.command("iptables").arg(verb).args(rule.clone()));
-        iptables("--insert")?;
-        let result = action();
-        iptables("--delete")?;
-        result
+        let rule = "OUTPUT --protocol tcp --source-port 9092";
+        self.0.while_dropping(&[rule.into()], action)
     }
 
     pub fn create_topic(&self, topic: &str, partitions: u32) -> Result<()> {
@@ -67,6 +65,25 @@ impl<'a> Kafka<'a> {
             .on_network(|| read_topic(LAB_BROKER_BY_ADDRESS, topic))
     }
 
+    /// Visits the value of each record from `offsets` on, and moves them past it. Keeps nothing.
+    pub fn scan(
+        &self,
+        topic: &str,
+        offsets: &mut Offsets,
+        mut visit: impl FnMut(&[u8]) -> Result<()> + Send,
+    ) -> Result<()> {
+        self.0.on_network(|| {
+            scan_topic(LAB_BROKER_BY_ADDRESS, topic, offsets, |message| {
+                visit(message.payload().context("no value")?)
+            })
+        })
+    }
+
+    pub fn count(&self, topic: &str) -> Result<i64> {
+        self.0
+            .on_network(|| count_records(LAB_BROKER_BY_ADDRESS, topic))
+    }
+
     /// Where the Java client's producer puts each key in a topic with this many partitions.
     pub fn java_partitions(&self, keys: &[&str], partitions: u32) -> Result<Vec<i32>> {
         let topic = format!("java-partitioner-{partitions}");
@@ -77,26 +94,31 @@ impl<'a> Kafka<'a> {
     }
 }
 
-impl Drop for Kafka<'_> {
-    fn drop(&mut self) {
-        if let Err(error) = self.stop() {
-            eprintln!("{error:#}");
-        }
-    }
-}
-
 /// Every record that the topic holds now, in order within each partition.
 pub fn read_topic(broker: &str, topic: &str) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    scan_topic(broker, topic, &mut Offsets::new(), |message| {
+        records.push(record(message).with_context(|| format!("bad record {message:?}"))?);
+        Ok(())
+    })?;
+    Ok(records)
+}
+
+fn scan_topic(
+    broker: &str,
+    topic: &str,
+    offsets: &mut Offsets,
+    mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
+) -> Result<()> {
     let consumer = consumer(broker)?;
     let mut unfinished = end_offsets(&consumer, topic)?;
-    unfinished.retain(|_, end| *end > 0);
+    unfinished.retain(|partition, end| *end > *offsets.entry(*partition).or_default());
     let mut assignment = TopicPartitionList::new();
     for partition in unfinished.keys() {
-        assignment.add_partition_offset(topic, *partition, Offset::Beginning)?;
+        assignment.add_partition_offset(topic, *partition, Offset::Offset(offsets[partition]))?;
     }
     consumer.assign(&assignment)?;
 
-    let mut records = Vec::new();
     let mut progress = Instant::now();
     while !unfinished.is_empty() {
         ensure!(
@@ -107,12 +129,14 @@ pub fn read_topic(broker: &str, topic: &str) -> Result<Vec<Record>> {
             continue;
         };
         progress = Instant::now();
-        if unfinished.get(&message.partition()) == Some(&(message.offset() + 1)) {
-            unfinished.remove(&message.partition());
+        let (partition, next) = (message.partition(), message.offset() + 1);
+        if unfinished.get(&partition) == Some(&next) {
+            unfinished.remove(&partition);
         }
-        records.push(record(&message).with_context(|| format!("bad record {message:?}"))?);
+        visit(&message)?;
+        offsets.insert(partition, next);
     }
-    Ok(records)
+    Ok(())
 }
 
 /// How many records the topic has taken.
@@ -128,11 +152,12 @@ fn consumer(broker: &str) -> Result<BaseConsumer> {
         .set("enable.auto.commit", "false")
         .set("check.crcs", "true")
         .set("fetch.wait.max.ms", "50")
+        .set("fetch.queue.backoff.ms", "10")
         .create()?;
     Ok(consumer)
 }
 
-fn end_offsets(consumer: &BaseConsumer, topic: &str) -> Result<BTreeMap<i32, i64>> {
+fn end_offsets(consumer: &BaseConsumer, topic: &str) -> Result<Offsets> {
     let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT)?;
     let mut ends = BTreeMap::new();
     for partition in metadata.topics().iter().flat_map(|t| t.partitions()) {

@@ -13,6 +13,8 @@ pub struct AgentPod {
     pub name: String,
     pub node: String,
     pub restarts: u64,
+    pub container_id: String,
+    pub address: String,
 }
 
 impl Lab {
@@ -57,6 +59,8 @@ impl Lab {
                 name: name.into(),
                 node: text(&pod, "/spec/nodeName")?.into(),
                 restarts: restarts.context("no restart count")?,
+                container_id: container_id(&pod["status"]["containerStatuses"][0])?,
+                address: text(&pod, "/status/podIP")?.into(),
             });
         }
         agents.sort_by(|a, b| a.node.cmp(&b.node));
@@ -87,6 +91,12 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
 pub fn is_ready(object: &Value) -> bool {
     condition(object, "Ready").is_some_and(|ready| ready["status"] == "True")
         && object["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// The runtime's id in a container's status, or in one of its states.
+pub fn container_id(status: &Value) -> Result<String> {
+    let id = text(status, "/containerID")?;
+    Ok(id.trim_start_matches("containerd://").into())
 }
 
 /// The string at a JSON pointer.

@@ -96,6 +96,39 @@ impl Lab {
         self.script("cluster.sh", &["boot", number]).map(drop)
     }
 
+    /// Sends a signal, such as `KILL`, to a container's first process, behind kubelet's back.
+    pub fn signal(&self, node: &str, container_id: &str, signal: &str) -> Result<()> {
+        let socket = self.folder.join(node).join("containerd.sock");
+        let mut ctr = self.command("ctr");
+        ctr.arg("--address").arg(socket);
+        ctr.args(["--namespace=k8s.io", "tasks", "kill", "--signal", signal]);
+        output(ctr.arg(container_id)).map(drop)
+    }
+
+    /// Runs `action` while the hub drops the packets that match any of the iptables `rules`.
+    pub fn while_dropping<T>(
+        &self,
+        rules: &[String],
+        action: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let iptables = |verb| {
+            rules.iter().try_for_each(|rule| {
+                let mut iptables = self.command("iptables");
+                output(
+                    iptables
+                        .arg(verb)
+                        .args(rule.split(' '))
+                        .args(["--jump", "DROP"]),
+                )
+                .map(drop)
+            })
+        };
+        iptables("--insert")?;
+        let result = action();
+        iptables("--delete")?;
+        result
+    }
+
     /// Prints what explains most failures, since the lab will be gone when someone looks.
     pub fn print_diagnostics(&self) {
         for args in [

@@ -87,22 +87,27 @@ impl PodLogs {
 
 /// How many files kubelet has rotated out of the container's log.
 pub fn rotations(lab: &Lab, container: &Container) -> Result<usize> {
-    let files = entries(&pods_folder(lab, &container.node).join(container.folder()))?;
+    let files = entries(&folder(lab, container))?;
     let rotated = |file: &&PathBuf| file.extension().is_some_and(|e| e != "log" && e != "tmp");
     Ok(files.iter().filter(rotated).count())
 }
 
+/// The container's log folder, as this machine sees it.
+pub fn folder(lab: &Lab, container: &Container) -> PathBuf {
+    pods_folder(lab, &container.node).join(container.folder())
+}
+
 /// Whether the container's log folder is still on its node.
 pub fn exists(lab: &Lab, container: &Container) -> bool {
-    let pods = pods_folder(lab, &container.node);
-    pods.join(container.folder()).exists()
+    folder(lab, container).exists()
 }
 
 fn pods_folder(lab: &Lab, node: &str) -> PathBuf {
     lab.folder().join(node).join("log/pods")
 }
 
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+/// The folder's entries, sorted.
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let listing = fs::read_dir(folder).with_context(|| format!("cannot list {folder:?}"))?;
     let paths = listing.map(|entry| Ok(entry?.path()));
     let mut paths = paths.collect::<Result<Vec<_>>>()?;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::kubectl::{is_ready, text};
+use crate::kubectl::{container_id, is_ready, text};
 use crate::lab::Lab;
 use crate::pod_logs::{Container, PodLogs};
 use crate::wait::wait_for;
@@ -29,13 +29,14 @@ pub struct Writer {
     /// The runtime's id for each restart of the container.
     pub ids: BTreeMap<u32, String>,
     pub written: u64,
+    /// The text of each line, by its number. Its second word names its stream.
+    pub line: fn(u64) -> String,
 }
 
 /// Starts a pod, labelled `app.kubernetes.io/name: NAME` and `tier: web`, and waits for it.
 pub fn start_pod(lab: &Lab, name: &str, node: &str, containers: &[&str]) -> Result<Vec<Writer>> {
     let namespace =
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
-    lab.apply(&namespace.to_string())?;
     let specs = containers.iter();
     let specs: Vec<_> = specs.map(|c| json!({"name": c, "image": IMAGE})).collect();
     let pod = json!({
@@ -45,7 +46,11 @@ pub fn start_pod(lab: &Lab, name: &str, node: &str, containers: &[&str]) -> Resu
         "spec": {"nodeName": node, "terminationGracePeriodSeconds": 1, "containers": specs},
     });
     // A new namespace refuses pods until it has its service account.
-    wait_for("the pod to be accepted", || lab.apply(&pod.to_string()))?;
+    wait_for("the pod to be accepted", || {
+        // An earlier test's namespace of this name may still be on its way out.
+        lab.apply(&namespace.to_string())?;
+        lab.apply(&pod.to_string())
+    })?;
     let pod = lab.get(&["pod", name, "--namespace", NAMESPACE])?;
     let mut writers = Vec::new();
     for container in containers {
@@ -59,6 +64,7 @@ pub fn start_pod(lab: &Lab, name: &str, node: &str, containers: &[&str]) -> Resu
             },
             ids: BTreeMap::new(),
             written: 0,
+            line: numbered_line,
         };
         writer.wait_for_new_instance(lab)?;
         writers.push(writer);
@@ -80,20 +86,20 @@ impl Writer {
                 is_ready(&pod) && !self.ids.contains_key(&restart),
                 "{status}"
             );
-            let id = text(status, "/containerID")?;
-            Ok((restart, id.trim_start_matches("containerd://").to_owned()))
+            Ok((restart, container_id(status)?))
         })?;
         self.ids.insert(restart, id);
         Ok(())
     }
 
-    /// Logs the next `count` lines as fast as it can. They average about 300 bytes.
+    /// Logs the next `count` lines as fast as it can.
     pub fn write(&mut self, lab: &Lab, count: u64) -> Result<()> {
         let end = self.written + count;
         self.write_while(lab, |written| written < end)
     }
 
-    fn write_while(&mut self, lab: &Lab, mut more: impl FnMut(u64) -> bool) -> Result<()> {
+    /// Logs lines for as long as `more`, given how many there have been, says so.
+    pub fn write_while(&mut self, lab: &Lab, mut more: impl FnMut(u64) -> bool) -> Result<()> {
         let Container { pod, name, .. } = &self.container;
         let mut relay = lab
             .command("kubectl")
@@ -105,7 +111,7 @@ impl Writer {
         let mut sent = Ok(());
         while sent.is_ok() && more(self.written) {
             self.written += 1;
-            let line = numbered_line(self.written) + "\n";
+            let line = (self.line)(self.written) + "\n";
             sent = input.write_all(line.as_bytes());
         }
         drop(input);
@@ -120,9 +126,7 @@ impl Writer {
             let numbers = (1..=self.written).filter(|number| stream_of(*number) == stream);
             let logged = logs.lines(&self.container).filter(|l| l.stream == stream);
             ensure!(
-                logged
-                    .map(|l| l.message.clone())
-                    .eq(numbers.map(numbered_line)),
+                logged.map(|l| l.message.clone()).eq(numbers.map(self.line)),
                 "{stream} of {} is not what was written",
                 self.container.folder()
             );
@@ -165,7 +169,7 @@ pub fn while_writing<T>(
     })
 }
 
-fn stream_of(number: u64) -> &'static str {
+pub fn stream_of(number: u64) -> &'static str {
     if number.is_multiple_of(3) {
         "stderr"
     } else {
@@ -174,7 +178,7 @@ fn stream_of(number: u64) -> &'static str {
 }
 
 /// Text that JSON must escape. One line in 200 is long enough for the runtime to split twice,
-/// and is made of three-byte characters so that splits fall inside them.
+/// and is made of three-byte characters so that splits fall inside them. The average is 300 bytes.
 pub fn numbered_line(number: u64) -> String {
     let padding = if number.is_multiple_of(200) {
         14_000

@@ -10,6 +10,7 @@ use spoolship_e2e::lab::Lab;
 use spoolship_e2e::suite::{self, Need};
 
 mod admission;
+mod collect;
 mod events;
 mod job;
 mod main_job;
@@ -23,6 +24,7 @@ const MODULES: &[(&str, &[Test])] = &[
     ("main_job", main_job::TESTS),
     ("admission", admission::TESTS),
     ("operator", operator::TESTS),
+    ("collect", collect::TESTS),
 ];
 
 fn main() -> ExitCode {
