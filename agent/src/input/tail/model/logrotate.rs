@@ -78,9 +78,9 @@ impl Logrotate {
     }
 
     /// Frees the name that ends in `.1`. The agent may get no look between two rotations.
-    fn make_room(&mut self, agent: &mut Agent, random: &mut Rng) -> PathBuf {
+    fn make_room(&mut self, may_go_unseen: bool, agent: &mut Agent, random: &mut Rng) -> PathBuf {
         self.write(agent, random);
-        if self.known && (agent.is_down() || random.bool()) {
+        if self.known && (agent.is_down() || may_go_unseen) {
             // File times are coarse, and real rotations are far apart.
             std::thread::sleep(Duration::from_millis(5));
         } else {
@@ -99,7 +99,7 @@ impl Logrotate {
     }
 
     fn rename(&mut self, agent: &mut Agent, random: &mut Rng) {
-        let rotated = self.make_room(agent, random);
+        let rotated = self.make_room(random.bool(), agent, random);
         fs::rename(&self.path, rotated).unwrap();
         agent.hurry(random);
         let new = open(&self.path);
@@ -110,7 +110,8 @@ impl Logrotate {
     }
 
     fn copy_truncate(&mut self, agent: &mut Agent, random: &mut Rng) {
-        let copy = self.make_room(agent, random);
+        // A file that is filled, copied and emptied between two looks shows no sign of it.
+        let copy = self.make_room(false, agent, random);
         fs::copy(&self.path, copy).unwrap();
         agent.hurry(random);
         self.live.set_len(0).unwrap();
