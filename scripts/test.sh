@@ -75,6 +75,7 @@ prepare linters
 if is_root; then prepare image; prepare lab; fi
 
 step rustfmt cargo fmt --all --check
+step links scripts/check-links.sh
 if has linters "shellcheck and helm lint"; then
   mapfile -t scripts < <(find . -name target -prune -o -name '*.sh' -print)
   step shellcheck shellcheck --external-sources .ci/run "${scripts[@]}"

@@ -3,7 +3,7 @@
 #
 #   kafka.sh start                       start it if it is down; topics and records outlive a stop
 #   kafka.sh stop                        shut it down
-#   kafka.sh topic NAME PARTITIONS       create a topic; none is created by itself
+#   kafka.sh topic NAME PARTITIONS [K=V] create a topic; none is created by itself
 #   kafka.sh partitions TOPIC KEY...     send each KEY with the Java client; print its partition
 #
 # Port 9094 is the same broker advertised by address, for clients that lack the lab's DNS.
@@ -59,10 +59,10 @@ start() {
 case ${1:-}/$# in
   start/1) require_lab; start ;;
   stop/1) require_lab; stop_server kafka TERM ;;
-  topic/3)
+  topic/[34])
     require_lab
     tool org.apache.kafka.tools.TopicCommand --bootstrap-server $BROKER --create --if-not-exists \
-      --topic "$2" --partitions "$3"
+      --topic "$2" --partitions "$3" ${4:+--config "$4"}
     ;;
   partitions/[12]) usage ;;
   partitions/*) require_lab; shift; tool "$LAB_SCRIPTS/kafka/Partitions.java" $BROKER "$@" ;;

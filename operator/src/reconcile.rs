@@ -128,7 +128,9 @@ mod tests {
     fn an_object_from_another_schema_is_refused_by_field() {
         assert!(refusal(json!("all")).starts_with("spec.inputs: must be a list"));
         let newer = json!([{"name": "a", "containers": {"fromTheFuture": "2026"}}]);
-        assert!(refusal(newer).starts_with("spec.inputs[0].containers.fromTheFuture: unknown field"));
+        assert!(
+            refusal(newer).starts_with("spec.inputs[0].containers.fromTheFuture: unknown field")
+        );
     }
 
     #[test]

@@ -67,7 +67,7 @@ fn check_gives_each_verdict(_: &Lab) -> Result<()> {
 }
 
 /// The `spoolship` that the image holds.
-fn unpack_agent(folder: &Path) -> Result<PathBuf> {
+pub fn unpack_agent(folder: &Path) -> Result<PathBuf> {
     let unpack = |archive| {
         output(
             Command::new("tar")

@@ -13,6 +13,7 @@ mod admission;
 mod collect;
 mod events;
 mod job;
+mod kafka_output;
 mod main_job;
 mod operator;
 
@@ -24,6 +25,7 @@ const MODULES: &[(&str, &[Test])] = &[
     ("main_job", main_job::TESTS),
     ("admission", admission::TESTS),
     ("operator", operator::TESTS),
+    ("kafka_output", kafka_output::TESTS),
     ("collect", collect::TESTS),
 ];
 

@@ -51,7 +51,7 @@ pub fn selectors_outlast_an_api_outage(lab: &Lab) -> Result<()> {
     shipper.wait_for(&expected)?;
     shipper.settle()?;
     let events = shipper.wait_for(&expected)?;
-    // Not `late-on/pod`: its lines flow once its namespace is known, which may be before it is.
+    // Not `late-on/pod`: once its namespace is known, its lines wait only so long for the pod.
     for key in ["picky/chosen-cut", "picky/chosen-restarted", "picky/known"] {
         check_fields(
             &events[&format!("{key}/app")],

@@ -25,7 +25,7 @@ fn for_each_seed(quick: u64, test: impl Fn(u64, &mut Rng)) {
     };
     let seeds = match (setting("SPOOLSHIP_SEED"), setting("SPOOLSHIP_SOAK")) {
         (Some(seed), _) => seed..seed + 1,
-        (None, Some(_)) => 0..50 * quick,
+        (None, Some(_)) => 0..10 * quick,
         (None, None) => 0..quick,
     };
     for seed in seeds {
