@@ -47,7 +47,10 @@ impl TimeReader {
             return None;
         }
         let local = || self.zone.to_timestamp(text.parse::<DateTime>().ok()?).ok();
-        text.parse().ok().or_else(local)
+        // A zone in brackets is not RFC 3339, and must not be taken for `timeZone`.
+        text.parse()
+            .ok()
+            .or_else(|| local().filter(|_| !text.contains('[')))
     }
 
     fn strftime(&self, format: &str, text: &str, logged_ns: i64) -> Option<Timestamp> {

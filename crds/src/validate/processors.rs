@@ -46,6 +46,19 @@ impl Review<'_> {
     }
 
     fn processor(&mut self, kind: ProcessorKind, path: &str) {
+        let target = match kind {
+            ProcessorKind::ParseJson(parse) | ProcessorKind::ParseLogfmt(parse) => {
+                parse.target.as_deref()
+            }
+            ProcessorKind::ParseRegex(regex) => regex.parse.target.as_deref(),
+            _ => None,
+        };
+        if target == Some("@timestamp") {
+            self.problems.add(
+                format!("{path}.target"),
+                "would replace the event's time: name another field",
+            );
+        }
         match kind {
             ProcessorKind::ParseRegex(parse) => {
                 let path = format!("{path}.pattern");
@@ -83,6 +96,10 @@ impl Review<'_> {
     }
 
     fn timestamp(&mut self, timestamp: &ParseTimestamp, path: &str) {
+        if timestamp.field == "@timestamp" {
+            let message = "is the event's own time: a parsed one is under the parser's target, such as json.@timestamp";
+            self.problems.add(format!("{path}.field"), message);
+        }
         for (index, format) in timestamp.formats.iter().enumerate() {
             if let Err(error) = TimeFormat::parse(format) {
                 let path = format!("{path}.formats[{index}]");

@@ -128,6 +128,10 @@ impl Parser {
                 allowed.push(member);
             }
         }
+        if !displaced.is_empty() {
+            // The line's own member of that name would be overwritten by them.
+            displaced.extend(allowed.drain_filter(|member| member.key == self.default_target));
+        }
         path::merge(event, allowed);
         if !displaced.is_empty() {
             path::put(event, self.default_target, Value::Object(displaced));
@@ -144,7 +148,15 @@ impl Parser {
                 .for_each(|scalar| cut(scalar.place, scalar.is_string)),
             Syntax::Logfmt => {
                 logfmt::parse(text, |pair| {
-                    cut(pair.value.unwrap_or(pair.key), pair.is_quoted)
+                    // Base64 with its padding reads as a key, so that is a value too.
+                    let is_padding =
+                        |value: &Range<usize>| text[value.clone()].bytes().all(|b| b == b'=');
+                    if pair.value.as_ref().is_none_or(is_padding) {
+                        cut(pair.key, false);
+                    }
+                    if let Some(value) = pair.value {
+                        cut(value, pair.is_quoted);
+                    }
                 });
             }
             Syntax::Regex(regex, _) => {

@@ -163,9 +163,19 @@ fn pieces<'a>(
         let index = quoted.partition_point(|cut| cut.place.end <= place.start);
         let around = quoted.get(index).filter(|c| c.place.start <= place.start);
         let end = around.map_or(place.end, |cut| cut.place.end.min(place.end));
-        (place.start..end, ())
+        // One that ends exactly with a later value was aimed at it.
+        let aimed_at = quoted
+            .binary_search_by_key(&place.end, |cut| cut.place.end)
+            .ok();
+        let last = aimed_at
+            .filter(|_| end < place.end)
+            .map(|index| quoted[index].place.clone());
+        [Some(place.start..end), last]
+            .into_iter()
+            .flatten()
+            .map(|place| (place, ()))
     };
-    let mut places = places.into_iter().map(clip).collect();
+    let mut places = places.into_iter().flat_map(clip).collect();
     search::join(&mut places);
 
     let mut pieces = Vec::new();
@@ -265,7 +275,7 @@ fn scrubbed(text: &str, all: &[Secrets], least_replacement: &str) -> Option<Stri
     Some(clean + &text[copied..])
 }
 
-/// Adds every scalar in a secret field. A null says nothing.
+/// Adds every scalar in a secret field. Hiding a null or a boolean elsewhere would hide nothing.
 fn learn_values<'a>(value: &Value<'a>, arena: &'a Bump, secrets: &mut Vec<&'a str>) {
     match value {
         Value::Object(members) => {
@@ -275,7 +285,7 @@ fn learn_values<'a>(value: &Value<'a>, arena: &'a Bump, secrets: &mut Vec<&'a st
         Value::Parsed(json) | Value::Metadata(json) => {
             for scalar in json::scalars(json).filter(|scalar| !scalar.is_key) {
                 let text = &json[scalar.place];
-                if scalar.is_string || text != "null" {
+                if scalar.is_string || !["null", "true", "false"].contains(&text) {
                     secrets.push(unescaped(text, arena));
                 }
             }

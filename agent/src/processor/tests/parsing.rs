@@ -144,3 +144,20 @@ fn a_parsed_field_can_be_parsed_in_its_place_and_give_the_time() {
     assert_eq!(event["json"], json!({"in": {"t": 1767323045123u64}}));
     assert_eq!(event["@timestamp"], "2026-01-02T03:04:05.123000000Z");
 }
+
+#[test]
+fn displaced_fields_do_not_overwrite_the_lines_own_json() {
+    let line = r#"{"json":{"event":"mine"},"event":"login"}"#;
+    let event = shape("{parseJson: {target: ''}}", line).event;
+    assert_eq!(
+        event["json"],
+        json!({"event": "login", "json": {"event": "mine"}})
+    );
+}
+
+#[test]
+fn a_time_with_a_zone_in_brackets_is_not_misread() {
+    let steps = "{parseJson: {}}, {timestamp: {field: json.t}}";
+    let event = shape(steps, r#"{"t":"2020-01-01T00:00:00[Asia/Tokyo]"}"#).event;
+    assert_eq!(event["@timestamp"], shape(steps, "{}").event["@timestamp"]);
+}

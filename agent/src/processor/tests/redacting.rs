@@ -204,3 +204,32 @@ fn very_many_secrets_are_handled_and_too_many_take_the_whole_text() {
     let event = shape("{redact: {patterns: ['7']}}", &"7".repeat(70_000)).event;
     assert_eq!(event["message"], HIDDEN);
 }
+
+#[test]
+fn a_secret_that_a_parser_takes_for_a_key_or_a_later_value_goes_too() {
+    let pattern = r"patterns: ['Bearer (?<secret>\S+)']";
+    for line in [
+        "a=1 auth=Bearer c2VjcmV0MQ==",
+        "a=1 auth=Bearer c2VjcmV0MTI=",
+    ] {
+        let event = in_either_order("{parseLogfmt: {}}", pattern, line);
+        assert!(!event.to_string().contains("c2VjcmV0"), "{event}");
+    }
+    let line = r#"{"args":["--password","hunter2"],"user":"bob"}"#;
+    let event = in_either_order(
+        "{parseJson: {}}",
+        r#"patterns: ['--password","[^"]+']"#,
+        line,
+    );
+    assert_eq!(
+        event["json"],
+        json!({"args": [HIDDEN, HIDDEN], "user": "bob"})
+    );
+}
+
+#[test]
+fn a_boolean_in_a_secret_field_leaves_other_booleans_alone() {
+    let line = r#"{"auth":{"valid":true},"ok":true}"#;
+    let event = in_either_order("{parseJson: {}}", "fields: [json.auth]", line);
+    assert_eq!(event["json"], json!({"auth": HIDDEN, "ok": true}));
+}
