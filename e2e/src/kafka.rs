@@ -15,7 +15,7 @@ use crate::lab::Lab;
 /// How pods reach the broker.
 pub const LAB_BROKER: &str = "kafka.lab:9092";
 /// The same broker for the tests, which do not use the lab's DNS.
-const LAB_BROKER_BY_ADDRESS: &str = "10.200.0.1:9094";
+pub const LAB_BROKER_BY_ADDRESS: &str = "10.200.0.1:9094";
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A place in each partition of a topic.
