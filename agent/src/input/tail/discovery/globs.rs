@@ -205,7 +205,8 @@ impl<'a> Scan<'a> {
                     } else if rule.matches(path) {
                         match Stat::at(path) {
                             Ok(Some(stat)) if ids.insert(stat.id) => matches.push(Match {
-                                input: *input,
+                                // It may have appeared just after an earlier input was walked.
+                                input: self.selection.glob_input(path).unwrap_or(*input),
                                 path: entry.into_path(),
                                 stat,
                             }),
