@@ -18,6 +18,7 @@ use crate::processor::Shaper;
 
 /// How far sending runs ahead of the cursor.
 const WINDOW_BYTES: usize = 8 << 20;
+const TEND_INTERVAL: Duration = Duration::from_millis(250);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 
@@ -121,17 +122,23 @@ impl Delivery {
             let in_flight = self.window.iter().any(|pending| pending.in_flight);
             match (self.stopping.load(SeqCst), self.resume_at) {
                 (true, _) if !in_flight => return,
-                (true, _) => thread::park(),
+                (true, _) => self.wait_for_answers(),
                 // Waiting for every answer lets the retries go out in their original order.
-                (_, Some(_)) if in_flight => thread::park(),
+                (_, Some(_)) if in_flight => self.wait_for_answers(),
                 (_, Some(at)) => match at.checked_duration_since(Instant::now()) {
                     Some(rest) => thread::park_timeout(rest),
                     None => self.resume_at = None,
                 },
                 (_, None) if self.advance() => {}
+                (_, None) if in_flight => self.wait_for_answers(),
                 (_, None) => thread::park(),
             }
         }
+    }
+
+    fn wait_for_answers(&mut self) {
+        thread::park_timeout(TEND_INTERVAL);
+        self.output.tend();
     }
 
     /// Sends the oldest unsent frame, or reads the next. Returns whether there was anything to do.

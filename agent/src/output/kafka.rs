@@ -9,7 +9,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rdkafka::ClientContext;
 use rdkafka::config::{ClientConfig, RDKafkaLogLevel};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::producer::{
+    BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer,
+};
 use spoolship_crds::{Compression, KafkaOutput, Partitioning};
 
 use super::{MAX_BATCHES_IN_FLIGHT, Output, Receipt, Records};
@@ -99,6 +101,17 @@ impl Output for Kafka {
         if let Err((index, error)) = self.enqueue(records, slot) {
             self.tracker
                 .answer(slot, index..records.count(), Some(&error));
+        }
+    }
+
+    /// A fatal error purges the queue once, and records that return to it afterwards stay for ever.
+    fn tend(&mut self) {
+        if let Some(producer) = self
+            .producer
+            .as_ref()
+            .filter(|p| p.client().fatal_error().is_some())
+        {
+            producer.purge(PurgeConfig::default().queue().inflight().non_blocking());
         }
     }
 }

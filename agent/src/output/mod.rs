@@ -19,6 +19,9 @@ pub const MAX_BATCHES_IN_FLIGHT: usize = 256;
 pub trait Output: Send {
     /// Starts to send the records, and completes the receipt now or later, from any thread.
     fn send(&mut self, records: &Records, receipt: Receipt);
+
+    /// Called now and then while receipts are open, to fail those that will never be answered.
+    fn tend(&mut self) {}
 }
 
 pub fn build(spec: &spoolship_crds::Output, status: &Arc<OutputStatus>) -> Option<Box<dyn Output>> {
