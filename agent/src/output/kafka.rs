@@ -60,12 +60,17 @@ impl Kafka {
         if self.tracker.has_failed.load(Acquire) && self.tracker.open_sends() <= 1 {
             self.tracker.has_failed.store(false, Release);
             // The client never splits a batch that the broker has refused.
-            if self.tracker.batch_was_too_large.swap(false, AcqRel) {
+            let must_shrink = self.tracker.batch_was_too_large.swap(false, AcqRel);
+            if must_shrink {
                 self.batch_bytes = (self.batch_bytes / 2).max(SMALLEST_BATCH_BYTES);
-                self.producer = None;
             }
-            self.producer
-                .take_if(|p| p.client().fatal_error().is_some());
+            if let Some(old) = self
+                .producer
+                .take_if(|p| must_shrink || p.client().fatal_error().is_some())
+            {
+                // Closing a client waits for its connections and name lookups.
+                let _ = std::thread::Builder::new().spawn(move || drop(old));
+            }
         }
         if self.producer.is_none() {
             self.config.set("batch.size", self.batch_bytes.to_string());
