@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Removes each sync call of the spool crate in turn, in a copy, and requires a test to fail for it:
 # the simulation, or for the repair tool the test that cuts the power after a repair.
+# An argument such as src/twin.rs limits it to one file.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -30,9 +31,14 @@ passes() {
   cargo test --test spool -- "$@" >"$log" 2>&1
 }
 
+# A sync that only rare histories need can take the long simulation to show.
+stays_green() {
+  passes "$1" && { [ "$1" != simulation ] || SPOOLSHIP_SOAK=1 CARGO_PROFILE_DEV_OPT_LEVEL=2 passes "$1"; }
+}
+
 passes simulation repair:: || { cat "$log" >&2; echo "The tests fail with every sync in place." >&2; exit 2; }
 
-mapfile -t sites < <(grep -rnE "$call" src | cut -d: -f1,2 | sort -t: -k1,1 -k2,2n)
+mapfile -t sites < <(grep -rnHE "$call" "${1:-src}" | cut -d: -f1,2 | sort -t: -k1,1 -k2,2n)
 needed=0
 unnoticed=0
 for site in "${sites[@]}"; do
@@ -49,7 +55,7 @@ for site in "${sites[@]}"; do
   cp "$file" "$work/original"
   sed -E -i "${line}s/$call/.skipped::<$error>()/" "$file"
   echo 'use crate::Skip as _;' >>"$file"
-  if ! passes "$tests" && result=$(grep -m1 -oE "$failure" "$log"); then
+  if ! stays_green "$tests" && result=$(grep -m1 -oE "$failure" "$log"); then
     needed=$((needed + 1))
   else
     unnoticed=$((unnoticed + 1)) result="NOT NOTICED"
