@@ -226,7 +226,7 @@ impl Committer {
                     self.unlogged_losses.entry(reason).or_default().0.add(loss)
                 }
                 Notice::DamagedFrame { .. } => {
-                    self.damage_warnings.warn(format_args!("spool: {notice}"))
+                    self.damage_warnings.warn(format_args!("spool: {notice}"));
                 }
                 // The others come once, from opening the spool.
                 _ => tracing::warn!("spool: {notice}"),

@@ -88,14 +88,16 @@ impl Throttle {
         allows
     }
 
-    pub fn warn(&mut self, message: impl Display) {
+    /// Returns whether it was logged.
+    pub fn warn(&mut self, message: impl Display) -> bool {
         if !self.allows() {
             self.held_back += 1;
-            return;
+            return false;
         }
         match std::mem::take(&mut self.held_back) {
             0 => tracing::warn!("{message}"),
             count => tracing::warn!("{message} ({count} more like this were not logged)"),
         }
+        true
     }
 }

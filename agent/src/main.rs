@@ -4,6 +4,7 @@ mod cli;
 mod clock;
 mod commands;
 mod committer;
+mod credentials;
 mod delivery;
 mod error;
 mod event;

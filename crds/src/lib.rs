@@ -11,6 +11,7 @@ mod regexes;
 mod schema;
 mod spec;
 mod status;
+mod template;
 mod times;
 mod units;
 mod validate;
@@ -22,6 +23,7 @@ pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest};
 pub use regexes::{RegexError, compile_regex, compile_regex_set};
 pub use spec::*;
 pub use status::{AgentCounts, ShipperPipelineStatus};
+pub use template::{TemplateError, TemplatePart, is_template, parse_template};
 pub use times::{TimeError, TimeFormat, parse_time_zone};
 pub use units::{UnitError, parse_duration, parse_quantity, parse_quantity_millis};
 pub use validate::{Problem, Problems};
@@ -42,3 +44,7 @@ pub const MULTILINE_ANNOTATION: &str = "spoolship.dev/multiline";
 pub const AGENT_CONFIG_DIR: &str = "/etc/spoolship";
 /// Where an agent's pod has its spool.
 pub const AGENT_DATA_DIR: &str = "/var/lib/spoolship";
+/// Where an agent's pod has the Secrets that its manifest names, each in a folder of that name.
+pub const AGENT_SECRETS_DIR: &str = "/run/spoolship/secrets";
+/// The same for ConfigMaps.
+pub const AGENT_CONFIG_MAPS_DIR: &str = "/run/spoolship/configmaps";

@@ -49,6 +49,11 @@ impl Frame {
         events
     }
 
+    /// The memory that the decompressed frame takes.
+    pub fn raw_bytes(&self) -> usize {
+        self.section.raw_bytes()
+    }
+
     /// The place just before the event with this index.
     pub fn mark_before(&self, index: usize) -> Mark {
         advance(self.start, self.events().take(index))
@@ -66,6 +71,15 @@ pub enum Entry {
     Gap {
         end: Mark,
     },
+}
+
+impl Entry {
+    pub fn frame(&self) -> Option<&Frame> {
+        match self {
+            Self::Events(frame) => Some(frame),
+            Self::Gap { .. } => None,
+        }
+    }
 }
 
 enum Step {

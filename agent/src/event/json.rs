@@ -2,23 +2,23 @@
 
 use std::io::Write;
 
-use spoolship_spool::{Event, Frame};
+use spoolship_spool::Event;
 
-use super::{Origin, Stream, flag};
+use super::{EventId, EventSet, Origin, Stored, Stream, flag};
 use crate::clock::NANOS_PER_SECOND;
 use crate::output::Records;
 
 const LOG_KEY: &[u8] = br#","log":"#;
 
 /// The parts of an event's JSON that its source decides.
-struct Template {
+struct SourceJson {
     /// The members of `log`, flags aside.
     log: Vec<u8>,
     /// The remaining members, and the closing brace.
     ending: Vec<u8>,
 }
 
-impl Template {
+impl SourceJson {
     fn new(origin: &Origin) -> Self {
         let log = log_members(origin.path.as_deref());
         let members = origin
@@ -39,27 +39,20 @@ pub struct JsonEncoder {
 }
 
 impl JsonEncoder {
-    /// Adds the frame's events at the given ascending indexes to `records`, which must be empty.
-    pub fn encode(&mut self, frame: &Frame, indexes: &[u32], records: &mut Records) {
-        let mut templates = Vec::new();
-        for source in frame.sources() {
-            let origin: Origin = serde_json::from_slice(source).unwrap_or_default();
-            templates.push(Template::new(&origin));
-            records.add_key(origin.key);
-        }
-        let mut wanted = indexes.iter().peekable();
-        for (index, (source, event)) in frame.events().enumerate() {
-            if wanted
-                .next_if(|wanted| **wanted as usize == index)
-                .is_some()
-            {
-                let id = [frame.run_id, frame.start.sequence + index as u64];
-                records.push(source, |out| self.write(out, event, id, &templates[source]));
-            }
+    /// Adds the events at these ascending indexes to `records`.
+    pub fn encode(&mut self, set: &impl EventSet, indexes: &[u32], records: &mut Records) {
+        let mut sources: Vec<_> = set.sources().map(|source| (source, None)).collect();
+        for Stored { id, source, event } in set.select(indexes.iter().copied()) {
+            let (source, prepared) = &mut sources[source];
+            let (shared, number) = prepared.get_or_insert_with(|| {
+                let origin = Origin::decode(source);
+                (SourceJson::new(&origin), records.add_source(origin.key))
+            });
+            records.push(id, *number, |out| self.write(out, event, id, shared));
         }
     }
 
-    fn write(&mut self, out: &mut Vec<u8>, event: Event<'_>, id: [u64; 2], template: &Template) {
+    fn write(&mut self, out: &mut Vec<u8>, event: Event<'_>, id: EventId, shared: &SourceJson) {
         out.extend_from_slice(br#"{"@timestamp":""#);
         self.times.write(out, event.time_ns);
         out.extend_from_slice(br#"","message":"#);
@@ -72,8 +65,8 @@ impl JsonEncoder {
         out.extend_from_slice(br#","event":{"id":""#);
         write_id(out, id);
         out.extend_from_slice(br#""}"#);
-        write_log(out, event.flags, &template.log);
-        out.extend_from_slice(&template.ending);
+        write_log(out, event.flags, &shared.log);
+        out.extend_from_slice(&shared.ending);
     }
 }
 
@@ -142,7 +135,7 @@ fn write_log(out: &mut Vec<u8>, flags: u64, members: &[u8]) {
     out.push(b'}');
 }
 
-pub fn write_id(out: &mut Vec<u8>, id: [u64; 2]) {
+pub fn write_id(out: &mut Vec<u8>, id: EventId) {
     id.into_iter().for_each(|part| write_hex(out, part));
 }
 

@@ -2,6 +2,7 @@
 
 mod flags;
 pub mod json;
+mod set;
 
 use std::path::Path;
 
@@ -10,6 +11,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub use flags::{Stream, flag};
+pub use set::{EventId, EventSet, Stored};
 
 /// What all the events of one container or file share. A frame stores it once, as JSON.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -27,6 +29,11 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// A source that cannot be read has no fields.
+    pub fn decode(source: &[u8]) -> Self {
+        serde_json::from_slice(source).unwrap_or_default()
+    }
+
     pub fn of_file(key: String, path: &Path, fields: &Value) -> Self {
         Self {
             input: String::new(),

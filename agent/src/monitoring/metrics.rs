@@ -12,6 +12,7 @@ use prometheus::{
 use super::disk::DiskMetrics;
 use super::lock;
 use super::namespaces::NamespaceMetrics;
+use super::output::OutputMetrics;
 use super::status::Status;
 
 pub struct Metrics {
@@ -20,8 +21,7 @@ pub struct Metrics {
     pub input_filtered_events: IntCounterVec,
     pub input_lag_bytes: IntGaugeVec,
     pub namespaces: NamespaceMetrics,
-    pub delivered_events: IntCounterVec,
-    pub filtered_events: IntCounterVec,
+    pub outputs: OutputMetrics,
     pub processor_failures: IntCounterVec,
     pub disk: DiskMetrics,
     /// Locked so that two scrapes cannot both add the same increase.
@@ -98,16 +98,7 @@ impl Metrics {
                 "input",
                 "Bytes in log files that have not been read.",
             )?,
-            delivered_events: make.counters(
-                "spoolship_output_delivered_events_total",
-                "output",
-                "Events acknowledged by the destination.",
-            )?,
-            filtered_events: make.counters(
-                "spoolship_output_filtered_events_total",
-                "output",
-                "Events that a drop processor or the output's condition discarded.",
-            )?,
+            outputs: OutputMetrics::new(&make)?,
             processor_failures: make.add(IntCounterVec::new(failures, &["output", "processor"]))?,
             derived: Mutex::new(Derived::new(&make)?),
             registry: make.0,

@@ -3,6 +3,7 @@
 mod disk;
 mod metrics;
 mod namespaces;
+mod output;
 pub mod server;
 mod status;
 
@@ -13,11 +14,11 @@ use std::time::{Duration, Instant};
 use prometheus::{IntCounter, IntGauge};
 use spoolship_spool::{Backlog, Loss, Losses, Monitor, reason};
 
-use crate::logging::Throttle;
 use crate::pipeline::Settings;
 
 pub use metrics::Metrics;
 pub use namespaces::NamespaceCounters;
+pub use output::OutputStatus;
 pub use status::LossReport;
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -29,40 +30,6 @@ pub struct InputStatus {
     pub events: IntCounter,
     pub filtered: IntCounter,
     pub lag_bytes: IntGauge,
-}
-
-pub struct OutputStatus {
-    pub name: String,
-    pub delivered: IntCounter,
-    pub filtered: IntCounter,
-    problem: Mutex<Problem>,
-}
-
-#[derive(Default)]
-struct Problem {
-    last_error: Option<String>,
-    warnings: Throttle,
-}
-
-impl OutputStatus {
-    pub fn fail(&self, error: String) {
-        let mut problem = lock(&self.problem);
-        problem
-            .warnings
-            .warn(format_args!("output {}: {error}", self.name));
-        problem.last_error = Some(error);
-    }
-
-    pub fn recover(&self) {
-        if lock(&self.problem).last_error.take().is_some() {
-            tracing::debug!("output {} is delivering again", self.name);
-        }
-    }
-
-    /// The latest error since the last delivery.
-    fn last_error(&self) -> Option<String> {
-        lock(&self.problem).last_error.clone()
-    }
 }
 
 #[derive(Default)]
@@ -110,18 +77,17 @@ impl Board {
             filtered: (metrics.input_filtered_events).with_label_values(&[&input.name]),
             lag_bytes: metrics.input_lag_bytes.with_label_values(&[&input.name]),
         });
-        let outputs = spec.outputs.iter().map(|output| OutputStatus {
-            name: output.name.clone(),
-            delivered: metrics.delivered_events.with_label_values(&[&output.name]),
-            filtered: metrics.filtered_events.with_label_values(&[&output.name]),
-            problem: Mutex::default(),
-        });
+        let outputs = spec
+            .outputs
+            .iter()
+            .map(|output| Arc::new(metrics.outputs.status(&output.name)))
+            .collect();
         let mut input_losses = spool.usage().losses;
         input_losses.retain(|name, _| !reason::ALL.contains(&name.as_str()));
         Self {
             pipeline: settings.name().to_owned(),
             inputs: inputs.collect(),
-            outputs: outputs.map(Arc::new).collect(),
+            outputs,
             spool,
             capacity_bytes,
             metrics,
@@ -159,11 +125,11 @@ impl Board {
             .add(loss);
     }
 
-    /// Delivered or filtered out, over all outputs.
+    /// Delivered, filtered out or rejected, over all outputs.
     pub fn settled_events(&self) -> u64 {
         self.outputs
             .iter()
-            .map(|output| output.delivered.get() + output.filtered.get())
+            .map(|output| output.settled_events())
             .sum()
     }
 

@@ -51,6 +51,8 @@ pub struct OutputFigures {
     pub oldest_event_age_seconds: Option<f64>,
     delivered_events: u64,
     filtered_events: u64,
+    rejected_events: u64,
+    retries: u64,
     last_error: Option<String>,
 }
 
@@ -133,6 +135,8 @@ impl Board {
             oldest_event_age_seconds: age.ok().map(|age| age.as_secs_f64()),
             delivered_events: output.delivered.get(),
             filtered_events: output.filtered.get(),
+            rejected_events: output.rejected_events(),
+            retries: output.retries(),
             last_error: output.last_error(),
         }
     }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{Output, Receipt, Records};
+use super::{Failure, Fault, Output, Receipt, Records};
 
 pub struct File {
     path: PathBuf,
@@ -56,10 +56,10 @@ fn ends_in_newline(path: &Path, len: u64) -> io::Result<bool> {
 }
 
 impl Output for File {
-    fn send(&mut self, records: &Records, mut receipt: Receipt) {
+    fn send(&mut self, records: &Records, receipt: Receipt) {
         if let Err(error) = self.append(records.lines()) {
-            let reason = || Some(format!("cannot write {}: {error}", self.path.display()));
-            receipt.fail(0..records.count(), reason);
+            let message = format!("cannot write {}: {error}", self.path.display());
+            return receipt.retry_all(&Failure::new(Fault::Unavailable, message));
         }
         receipt.complete();
     }

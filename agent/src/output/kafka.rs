@@ -14,7 +14,7 @@ use rdkafka::producer::{
 };
 use spoolship_crds::{Compression, KafkaOutput, Partitioning};
 
-use super::{MAX_BATCHES_IN_FLIGHT, Output, Receipt, Records};
+use super::{Failure, Fault, MAX_BATCHES_IN_FLIGHT, Output, Receipt, Records};
 use crate::monitoring::OutputStatus;
 
 /// Just under the broker's default limit on a batch.
@@ -47,10 +47,10 @@ impl Kafka {
         };
         // Connecting now shows a wrong address before the first event does.
         if let Err(error) = kafka.ensure_producer() {
-            kafka
-                .tracker
-                .status
-                .fail(format!("cannot start a Kafka client: {error}"));
+            kafka.tracker.status.fail(Failure::new(
+                Fault::Other,
+                format!("cannot start a Kafka client: {error}"),
+            ));
         }
         kafka
     }
@@ -90,7 +90,7 @@ impl Kafka {
             let mut message =
                 BaseRecord::<str, [u8], _>::with_opaque_to(&self.tracker.topic, opaque);
             message.payload = Some(record.value);
-            message.key = self.keyed.then_some(record.key);
+            message.key = self.keyed.then_some(record.source_key);
             producer
                 .send(message)
                 .map_err(|(error, _)| (index as u32, error))?;
@@ -100,6 +100,18 @@ impl Kafka {
 }
 
 impl Output for Kafka {
+    fn default_in_flight(&self) -> usize {
+        MAX_BATCHES_IN_FLIGHT
+    }
+
+    fn abandon(&mut self) {
+        self.tracker.slots = (0..MAX_BATCHES_IN_FLIGHT)
+            .map(|_| Slot::default())
+            .collect();
+        let old = self.producer.take();
+        let _ = std::thread::Builder::new().spawn(move || drop(old));
+    }
+
     fn send(&mut self, records: &Records, receipt: Receipt) {
         let slot = (receipt.ticket() % MAX_BATCHES_IN_FLIGHT as u64) as usize;
         self.tracker.slots[slot].open(receipt, records.count());
@@ -188,7 +200,10 @@ impl Tracker {
                 self.batch_was_too_large.store(true, Release);
             }
             self.has_failed.store(true, Release);
-            receipt.fail(indexes, || self.explain(error));
+            match self.explain(error) {
+                Some(message) => receipt.retry(indexes, &Failure::new(Fault::Other, message)),
+                None => receipt.resend(indexes),
+            }
         }
         if slot.unanswered.fetch_sub(count, AcqRel) == count
             && let Some(receipt) = slot.receipt().take()
@@ -235,7 +250,7 @@ impl ClientContext for Tracker {
     fn error(&self, error: KafkaError, reason: &str) {
         // Each broker's own error came first, and says why.
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            self.status.fail(reason.to_owned());
+            self.status.fail(Failure::new(Fault::Connection, reason));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
-use super::{Output, Receipt, Records};
+use super::{Failure, Fault, Output, Receipt, Records};
 
 #[derive(Default)]
 pub struct Stdout {
@@ -34,17 +34,20 @@ impl Stdout {
 }
 
 impl Output for Stdout {
-    fn send(&mut self, records: &Records, mut receipt: Receipt) {
+    fn send(&mut self, records: &Records, receipt: Receipt) {
+        // A replay of dead letters prints from another thread.
+        let _whole_lines = io::stdout().lock();
         let ending: &[u8] = if self.mid_line { b"\n" } else { b"" };
         if let Err(error) = self
             .write(ending)
             .and_then(|()| self.write(records.lines()))
         {
-            let reason = format!("cannot write to standard output: {error}");
+            let message = format!("cannot write to standard output: {error}");
+            let failure = Failure::new(Fault::Unavailable, message);
             if error.kind() == io::ErrorKind::BrokenPipe {
-                return receipt.close(reason);
+                return receipt.close(failure);
             }
-            receipt.fail(0..records.count(), || Some(reason));
+            return receipt.retry_all(&failure);
         }
         receipt.complete();
     }

@@ -2,7 +2,6 @@
 
 mod shutdown;
 
-use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,14 +13,13 @@ use spoolship_spool::{LocalDisk, MinFree, Options, Spool, WhenFull};
 
 use crate::clock::now_ns;
 use crate::committer::{Committer, CommitterHandle};
-use crate::delivery::{Delivery, DeliveryHandle};
+use crate::delivery::{DeliveryHandle, Driver, SpoolFeed};
 use crate::error::Error;
 use crate::input::tail::Tailer;
 use crate::input::{Input, InputControl, InputSummary};
 use crate::monitoring::{Board, Metrics, server};
 use crate::output;
 use crate::pods::{self, PodStore};
-use crate::processor::Shaper;
 
 use shutdown::Signals;
 
@@ -119,11 +117,16 @@ fn start(settings: &Settings) -> Result<Running, Error> {
     let mut outputs = Vec::new();
     for (output, status) in spec.outputs.iter().zip(&board.outputs) {
         if let Some(sink) = output::build(output, status) {
-            let reader = spool.reader(&output.name)?;
+            let feed = SpoolFeed::new(spool.reader(&output.name)?);
             let failures = |processor: &str| board.processor_failures(&output.name, processor);
-            let shaper = Shaper::new(&spec.processors, output, failures)
-                .map_err(|error| Error::system("set up processors")(io::Error::other(error)))?;
-            outputs.push(Delivery::spawn(reader, shaper, sink, status.clone())?);
+            let driver = Driver::new(
+                feed,
+                sink,
+                (output, &spec.processors),
+                status.clone(),
+                failures,
+            )?;
+            outputs.push(DeliveryHandle::spawn(&output.name, driver)?);
         }
     }
 

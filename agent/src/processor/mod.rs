@@ -5,22 +5,28 @@ mod condition;
 mod parse;
 mod path;
 mod redact;
+mod template;
 #[cfg(test)]
 mod tests;
 mod timestamp;
 mod value;
 
+use std::mem::ManuallyDrop;
+
 use bumpalo::Bump;
 use prometheus::IntCounter;
-use spoolship_crds::{Output, Processor, RegexError, TimeError};
-use spoolship_spool::{Event, Frame};
+use spoolship_crds::{Output, Processor, RegexError, TemplateError, TimeError};
+use spoolship_spool::Event;
 
 use crate::event::json::{TimeWriter, log_object};
-use crate::event::{Origin, Stream, flag};
-use crate::output::Records;
+use crate::event::{EventId, EventSet, Origin, Stream, flag};
+use crate::output::{Layout, Reason, Records, Rejection};
 use chain::{Chain, Context, TIMESTAMP};
+use path::Path;
+use template::Template;
 use value::{Member, Members, Value, write_object};
 
+const MESSAGE: &str = "message";
 /// What one huge event made the arena grow to is not kept.
 const KEPT_ARENA_BYTES: usize = 1 << 20;
 
@@ -31,6 +37,8 @@ pub enum BuildError {
     Regex(#[from] RegexError),
     #[error(transparent)]
     Time(#[from] TimeError),
+    #[error(transparent)]
+    Template(#[from] TemplateError),
     #[error("a processor or a test does not have exactly one kind")]
     NoKind,
 }
@@ -38,6 +46,9 @@ pub enum BuildError {
 /// Encodes events for one output, through its processors.
 pub struct Shaper {
     chain: Chain,
+    templates: Vec<Template>,
+    /// Set if a record holds only this field.
+    message: Option<Path>,
     times: TimeWriter,
     /// Holds one event at a time.
     arena: Bump,
@@ -53,49 +64,78 @@ struct Source<'a> {
     secrets: Vec<Vec<&'a str>>,
 }
 
+/// The events that gave no record, by index.
+#[derive(Default)]
+pub struct Unsent {
+    pub filtered: Vec<u32>,
+    pub rejected: Vec<(u32, Rejection)>,
+}
+
+enum Shaped {
+    Record,
+    Filtered,
+    Rejected(Rejection),
+}
+
 impl Shaper {
     /// `None` if the output takes every event as it is. `failures` gives a processor's counter.
     pub fn new(
         shared: &[Processor],
         output: &Output,
+        layout: &Layout,
         failures: impl Fn(&str) -> IntCounter,
     ) -> Result<Option<Self>, BuildError> {
         let chain = Chain::new(shared, output, failures)?;
-        Ok((!chain.is_empty()).then(|| Self {
+        if chain.is_empty() && layout.templates.is_empty() && !layout.message_only {
+            return Ok(None);
+        }
+        let templates = layout.templates.iter().map(Template::new);
+        Ok(Some(Self {
             chain,
+            templates: templates.collect::<Result<_, _>>()?,
+            message: layout.message_only.then(|| Path::new(MESSAGE)),
             times: TimeWriter::default(),
             arena: Bump::new(),
         }))
     }
 
-    /// Adds the frame's events at the given ascending indexes to `records`, which must be empty.
-    /// Events that are filtered out are removed from `indexes`.
+    /// Adds the events at these ascending indexes to `records`. Those that give no record are
+    /// moved from `indexes` to the result.
     pub fn encode(
         &mut self,
-        frame: &Frame,
+        set: &impl EventSet,
         indexes: &mut Vec<u32>,
         is_retry: bool,
         records: &mut Records,
-    ) {
-        let shared = Bump::new();
-        let mut sources = Vec::new();
-        for source in frame.sources() {
-            let origin: Origin = serde_json::from_slice(source).unwrap_or_default();
-            sources.push(self.source(&origin, &shared));
-            records.add_key(origin.key);
+    ) -> Unsent {
+        let (shared, mut unsent) = (Bump::new(), Unsent::default());
+        let mut sources: Vec<_> = set.sources().map(|source| (source, None)).collect();
+        let wanted = std::mem::replace(indexes, Vec::with_capacity(indexes.len()));
+        for (index, stored) in wanted.iter().zip(set.select(wanted.iter().copied())) {
+            let (source, prepared) = &mut sources[stored.source];
+            let (source, number) = prepared.get_or_insert_with(|| {
+                let origin = Origin::decode(source);
+                (
+                    self.source(&origin, &shared),
+                    records.add_source(origin.key),
+                )
+            });
+            match self.shape(
+                stored.event,
+                stored.id,
+                (*number, source),
+                is_retry,
+                records,
+            ) {
+                Shaped::Record => indexes.push(*index),
+                Shaped::Filtered => unsent.filtered.push(*index),
+                Shaped::Rejected(rejection) => unsent.rejected.push((*index, rejection)),
+            }
         }
-        let mut events = (0..).zip(frame.events());
-        indexes.retain(|wanted| {
-            events
-                .find(|(index, _)| index == wanted)
-                .is_some_and(|(index, (key, event))| {
-                    let id = [frame.run_id, frame.start.sequence + u64::from(index)];
-                    self.shape(event, id, (key, &sources[key]), is_retry, records)
-                })
-        });
         if self.arena.allocated_bytes() > KEPT_ARENA_BYTES {
             self.arena = Bump::new();
         }
+        unsent
     }
 
     fn source<'a>(&self, origin: &Origin, arena: &'a Bump) -> Source<'a> {
@@ -115,42 +155,60 @@ impl Shaper {
         }
     }
 
-    /// Returns whether the event became a record.
     fn shape(
         &mut self,
         event: Event<'_>,
-        id: [u64; 2],
-        (key_index, source): (usize, &Source),
+        id: EventId,
+        (source_number, source): (usize, &Source),
         is_retry: bool,
         records: &mut Records,
-    ) -> bool {
+    ) -> Shaped {
         self.arena.reset();
-        let mut members = source.event(event, id, &self.arena);
+        let text = simdutf8::basic::from_utf8(event.text)
+            .unwrap_or_else(|_| self.arena.alloc_str(&String::from_utf8_lossy(event.text)));
+        // All that it owns is in the arena.
+        let mut members = ManuallyDrop::new(source.event(event, text, id, &self.arena));
         let context = Context {
             logged_ns: event.time_ns,
             metadata_secrets: &source.secrets,
             is_retry,
         };
-        let is_kept = self.chain.run(&mut members, &context);
-        if is_kept {
-            records.push(key_index, |out| {
-                write_object(&members, out, &mut self.times)
-            });
+        if !self.chain.run(&mut members, &context) {
+            return Shaped::Filtered;
         }
-        // All that it owns is in the arena.
-        std::mem::forget(members);
-        is_kept
+        let message = match self.message.as_ref().map(|path| path.text(&mut members)) {
+            None => None,
+            // Unless a processor has changed them, bytes that are not UTF-8 stay as they were.
+            Some(Some(message)) if message == text => Some(event.text),
+            Some(Some(message)) => Some(message.as_bytes()),
+            Some(None) => {
+                let detail = "the Text codec needs the field message, which the event lacks";
+                return Shaped::Rejected(Rejection::new(Reason::Invalid, detail));
+            }
+        };
+        for template in &self.templates {
+            records.push_field(|out| template.render(&mut members, event.time_ns, out));
+        }
+        records.push(id, source_number, |out| match message {
+            Some(message) => out.extend_from_slice(message),
+            None => write_object(&members, out, &mut self.times),
+        });
+        Shaped::Record
     }
 }
 
 impl<'a> Source<'a> {
     /// The same fields as an output without processors gets.
-    fn event(&self, event: Event<'a>, id: [u64; 2], arena: &'a Bump) -> Members<'a> {
-        let message = simdutf8::basic::from_utf8(event.text)
-            .unwrap_or_else(|_| arena.alloc_str(&String::from_utf8_lossy(event.text)));
+    fn event(
+        &self,
+        event: Event<'a>,
+        message: &'a str,
+        id: EventId,
+        arena: &'a Bump,
+    ) -> Members<'a> {
         let mut members = Members::with_capacity_in(16, arena);
         members.push(Member::own(TIMESTAMP, Value::TimeNs(event.time_ns)));
-        members.push(Member::own("message", Value::Text(message)));
+        members.push(Member::own(MESSAGE, Value::Text(message)));
         if let Some(stream) = Stream::from_flags(event.flags).name() {
             members.push(Member::own("stream", Value::Text(stream)));
         }

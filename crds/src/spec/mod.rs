@@ -2,7 +2,10 @@
 
 mod agent;
 mod condition;
+mod credentials;
+mod dead_letters;
 mod input;
+mod kafka;
 mod lines;
 mod output;
 mod processor;
@@ -18,13 +21,19 @@ use serde::{Deserialize, Serialize};
 
 pub use agent::{AgentSpec, Resources};
 pub use condition::{Condition, FieldTest, FieldTestKind};
+pub use credentials::{BasicAuth, CertificateSource, ClientTls, KeyRef, Location, SecretSource};
+pub use dead_letters::{DeadLettersSpec, WhenDeadLettersFull};
 pub use input::{
     ContainerFilter, ContainersInput, FilesInput, Input, InputKind, NamespaceFilter, RateLimit,
     StartAt,
 };
+pub use kafka::{
+    Acks, Codec, Compression, KafkaOutput, OAuthClient, Partitioning, Sasl, SaslMechanism,
+};
 pub use lines::{LineRules, Multiline, MultilinePreset};
 pub use output::{
-    Compression, FileOutput, KafkaOutput, Output, OutputKind, Partitioning, StdoutOutput,
+    ElasticsearchOutput, FileOutput, HttpCompression, LogstashOutput, Output, OutputKind,
+    StdoutOutput,
 };
 pub use processor::{
     AddFields, DropEvent, Parse, ParseRegex, ParseTimestamp, Processor, ProcessorKind, Redact,
@@ -48,6 +57,7 @@ use crate::{ShipperPipelineStatus, parse_duration, parse_quantity};
     // `crd_yaml` adds the schema, so that programs need not link kube's generator.
     schema = "disabled"
 )]
+#[serde(rename_all = "camelCase")]
 #[schemars(transform = rule(rules::NO_FEEDBACK))]
 pub struct ShipperPipelineSpec {
     /// Where events come from. The first input that matches a file reads it.
@@ -63,6 +73,9 @@ pub struct ShipperPipelineSpec {
     /// The queue on each node's disk.
     #[serde(default)]
     pub spool: SpoolSpec,
+    /// The store of rejected events on each node's disk.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dead_letters: DeadLettersSpec,
     /// How the agents' pods run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub agent: AgentSpec,

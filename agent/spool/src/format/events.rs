@@ -109,6 +109,10 @@ impl EventsSection {
         (text_matches && count_matches && exhausted).then_some(section)
     }
 
+    pub fn raw_bytes(&self) -> usize {
+        self.raw.len()
+    }
+
     pub fn sources(&self) -> impl Iterator<Item = &[u8]> {
         self.sources.iter().map(|range| &self.raw[range.clone()])
     }

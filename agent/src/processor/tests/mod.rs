@@ -31,7 +31,12 @@ fn shape_for(processors: &str, output: &str, line: &str) -> Shaped {
     ));
     let spec = spec.unwrap().spec;
     let failures = IntCounter::new("failures", "Failures.").unwrap();
-    let shaper = Shaper::new(&spec.processors, &spec.outputs[0], |_| failures.clone());
+    let shaper = Shaper::new(
+        &spec.processors,
+        &spec.outputs[0],
+        &Layout::default(),
+        |_| failures.clone(),
+    );
     let mut shaper = shaper.unwrap().unwrap();
     let fields = json!({
         "host": {"name": "node1"},
@@ -45,7 +50,8 @@ fn shape_for(processors: &str, output: &str, line: &str) -> Shaped {
     };
     let (arena, mut records) = (Bump::new(), Records::default());
     let source = shaper.source(&origin, &arena);
-    shaper.shape(event, [1, 2], (0, &source), false, &mut records);
+    let number = records.add_source(String::new());
+    shaper.shape(event, [1, 2], (number, &source), false, &mut records);
 
     let text = String::from_utf8(records.lines().to_vec()).unwrap();
     let event: Value = serde_json::from_str(&text).unwrap_or_default();

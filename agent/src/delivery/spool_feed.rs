@@ -1,0 +1,65 @@
+//! Feeds an output from the spool, and moves its cursor.
+
+use spoolship_spool::{Entry, Reader};
+
+use super::{Feed, Rejected};
+use crate::error::advice;
+use crate::event::{EventSet, Stored};
+use crate::output::{Failure, Fault};
+
+pub struct SpoolFeed {
+    reader: Reader,
+}
+
+impl SpoolFeed {
+    pub fn new(reader: Reader) -> Self {
+        Self { reader }
+    }
+}
+
+impl Feed for SpoolFeed {
+    type Set = Entry;
+
+    fn next(&mut self) -> Result<Option<Entry>, Failure> {
+        let entry = self.reader.read();
+        entry.map_err(|error| Failure::new(Fault::Other, format!("{error}{}", advice(&error))))
+    }
+
+    fn keep_rejected(&mut self, _rejected: &[Rejected<'_, Entry>]) -> Result<(), Failure> {
+        Err(Failure::new(
+            Fault::Other,
+            "an event was rejected, and waits in the spool",
+        ))
+    }
+
+    fn settle(&mut self, entry: &Entry, before: u32) {
+        self.reader.acknowledge(match entry {
+            Entry::Gap { end } => *end,
+            Entry::Events(frame) if before == frame.count() => frame.end,
+            Entry::Events(frame) => frame.mark_before(before as usize),
+        });
+    }
+}
+
+/// A gap is a set without events.
+impl EventSet for Entry {
+    fn sources(&self) -> impl Iterator<Item = &[u8]> {
+        self.frame().into_iter().flat_map(EventSet::sources)
+    }
+
+    fn stored(&self) -> impl Iterator<Item = Stored<'_>> {
+        self.frame().into_iter().flat_map(EventSet::stored)
+    }
+
+    fn count(&self) -> u32 {
+        self.frame().map_or(0, EventSet::count)
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.frame().map_or(0, EventSet::size_bytes)
+    }
+
+    fn queued_at_ns(&self) -> i64 {
+        self.frame().map_or(0, EventSet::queued_at_ns)
+    }
+}

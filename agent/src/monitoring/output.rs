@@ -1,0 +1,176 @@
+//! What is shown of one output: its counters, and what is wrong with it.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Result};
+
+use super::lock;
+use super::metrics::Factory;
+use crate::logging::Throttle;
+use crate::output::{Failure, Fault, Reason};
+
+const LATENCY_BUCKETS_SECONDS: [f64; 13] = [
+    0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0, 1800.0, 7200.0, 86400.0,
+];
+/// A destination's words are quoted in an error, and may be of any length.
+const MAX_ERROR_BYTES: usize = 1024;
+
+pub struct OutputMetrics {
+    delivered: IntCounterVec,
+    filtered: IntCounterVec,
+    fallback: IntCounterVec,
+    retried: IntCounterVec,
+    rejected: IntCounterVec,
+    latency: HistogramVec,
+}
+
+impl OutputMetrics {
+    pub(super) fn new(make: &Factory) -> Result<Self> {
+        let by_reason = |name, help| {
+            make.add(IntCounterVec::new(
+                Opts::new(name, help),
+                &["output", "reason"],
+            ))
+        };
+        let latency = HistogramOpts::new(
+            "spoolship_output_latency_seconds",
+            "Time from the spool's sync to the destination's acknowledgement, for each frame.",
+        );
+        let latency = latency.buckets(LATENCY_BUCKETS_SECONDS.into());
+        Ok(Self {
+            delivered: make.counters(
+                "spoolship_output_delivered_events_total",
+                "output",
+                "Events acknowledged by the destination.",
+            )?,
+            filtered: make.counters(
+                "spoolship_output_filtered_events_total",
+                "output",
+                "Events that a drop processor or the output's condition discarded.",
+            )?,
+            fallback: make.counters(
+                "spoolship_output_fallback_events_total",
+                "output",
+                "Events delivered to the fallback topic.",
+            )?,
+            retried: by_reason(
+                "spoolship_output_retries_total",
+                "Times that an event was to be sent again, by what was wrong with the surroundings.",
+            )?,
+            rejected: by_reason(
+                "spoolship_output_rejected_events_total",
+                "Events that the destination rejected or that were given up.",
+            )?,
+            latency: make.add(HistogramVec::new(latency, &["output"]))?,
+        })
+    }
+
+    /// Each status has its own last error, and shares the counters of its name.
+    pub fn status(&self, name: &str) -> OutputStatus {
+        OutputStatus {
+            name: name.to_owned(),
+            delivered: self.delivered.with_label_values(&[name]),
+            filtered: self.filtered.with_label_values(&[name]),
+            fallback: self.fallback.with_label_values(&[name]),
+            retried: Fault::ALL.map(|f| self.retried.with_label_values(&[name, f.name()])),
+            rejected: Reason::ALL.map(|r| self.rejected.with_label_values(&[name, r.name()])),
+            latency: self.latency.with_label_values(&[name]),
+            problem: Mutex::default(),
+        }
+    }
+}
+
+pub struct OutputStatus {
+    pub name: String,
+    pub delivered: IntCounter,
+    pub filtered: IntCounter,
+    pub fallback: IntCounter,
+    retried: [IntCounter; Fault::ALL.len()],
+    rejected: [IntCounter; Reason::ALL.len()],
+    latency: Histogram,
+    problem: Mutex<Problem>,
+}
+
+#[derive(Default)]
+struct Problem {
+    last_error: Option<Failure>,
+    /// Whether the error has come since the last timeout, and so may explain the next.
+    is_fresh: bool,
+    /// One for each fault, so that a new cause is not hidden behind an old one.
+    warnings: [Throttle; Fault::ALL.len()],
+    rejection_warnings: Throttle,
+    was_logged: bool,
+}
+
+impl OutputStatus {
+    pub fn fail(&self, mut failure: Failure) {
+        let message = &failure.message[..failure.message.floor_char_boundary(MAX_ERROR_BYTES)];
+        failure.message = message.replace(char::is_control, " ");
+        let mut problem = lock(&self.problem);
+        let warnings = &mut problem.warnings[failure.fault as usize];
+        problem.was_logged |= warnings.warn(format_args!("output {}: {failure}", self.name));
+        (problem.last_error, problem.is_fresh) = (Some(failure), true);
+    }
+
+    /// Says what a timeout is put down to: a known cause, such as a wrong password, if there is one.
+    pub fn time_out(&self, waited: Duration) -> Fault {
+        let mut problem = lock(&self.problem);
+        let is_fresh = std::mem::take(&mut problem.is_fresh);
+        if let Some(known) = problem.last_error.as_ref().filter(|_| is_fresh) {
+            return known.fault;
+        }
+        drop(problem);
+        let message = format!(
+            "no answer within {waited:?}; check the destination and the network, or raise timeout"
+        );
+        self.fail(Failure::new(Fault::Timeout, message));
+        Fault::Timeout
+    }
+
+    pub fn recover(&self) {
+        let mut problem = lock(&self.problem);
+        problem.last_error = None;
+        if std::mem::take(&mut problem.was_logged) {
+            tracing::info!("output {} is delivering again", self.name);
+        }
+    }
+
+    /// The latest error since the last delivery.
+    pub fn last_error(&self) -> Option<String> {
+        (lock(&self.problem).last_error.as_ref()).map(Failure::to_string)
+    }
+
+    pub fn count_delivered(&self, events: u64, latency: Duration) {
+        self.delivered.inc_by(events);
+        self.latency.observe(latency.as_secs_f64());
+    }
+
+    pub fn count_retry(&self, fault: Fault) {
+        self.retried[fault as usize].inc();
+    }
+
+    pub fn count_rejected(&self, reasons: impl Iterator<Item = Reason>) {
+        let counted = reasons.inspect(|reason| self.rejected[*reason as usize].inc());
+        if let (count, Some(last)) = counted.fold((0, None), |(n, _), r| (n + 1, Some(r))) {
+            lock(&self.problem).rejection_warnings.warn(format_args!(
+                "output {}: {count} events were rejected ({}); `spoolship dead-letters list` says why",
+                self.name,
+                last.name(),
+            ));
+        }
+    }
+
+    pub fn retries(&self) -> u64 {
+        self.retried.iter().map(IntCounter::get).sum()
+    }
+
+    pub fn rejected_events(&self) -> u64 {
+        self.rejected.iter().map(IntCounter::get).sum()
+    }
+
+    /// Delivered, filtered out or rejected.
+    pub fn settled_events(&self) -> u64 {
+        self.delivered.get() + self.filtered.get() + self.rejected_events()
+    }
+}
