@@ -93,11 +93,7 @@ pub const TOPIC: Format = Format {
     max_length: 249,
     tests: &[
         (
-            Forbid(r"%\{"),
-            "topic templates are not supported: write a plain name, such as logs",
-        ),
-        (
-            // Templates pass here, so that they get only the message above.
+            // A template is for `validate` to parse.
             Require(r"^[-A-Za-z0-9._]+$|%\{"),
             "use letters, digits, dots, underscores and hyphens, such as logs",
         ),

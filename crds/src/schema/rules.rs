@@ -13,13 +13,15 @@ pub const ONE_INPUT_KIND: Rule = Rule {
 };
 
 pub const ONE_OUTPUT_KIND: Rule = Rule {
-    cel: "(has(self.kafka) ? 1 : 0) + (has(self.file) ? 1 : 0) + (has(self.stdout) ? 1 : 0) == 1",
-    message: "set exactly one of kafka, file and stdout; for the last write stdout: {}",
+    cel: "(has(self.kafka) ? 1 : 0) + (has(self.elasticsearch) ? 1 : 0) \
+          + (has(self.logstash) ? 1 : 0) + (has(self.file) ? 1 : 0) + (has(self.stdout) ? 1 : 0) == 1",
+    message: "set exactly one of kafka, elasticsearch, logstash, file and stdout; for the last \
+              write stdout: {}",
 };
 
 pub const NO_FILE_OUTPUT: Rule = Rule {
     cel: "!has(self.file)",
-    message: "a file output works only outside a cluster: use kafka or stdout",
+    message: "a file output works only outside a cluster: use another kind",
 };
 
 pub const NO_FEEDBACK: Rule = Rule {
