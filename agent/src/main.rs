@@ -8,6 +8,7 @@ mod credentials;
 mod delivery;
 mod error;
 mod event;
+mod http_client;
 mod input;
 mod logging;
 mod monitoring;
