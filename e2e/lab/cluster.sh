@@ -2,6 +2,7 @@
 # A real Kubernetes cluster on one Linux machine, without Docker or an image registry.
 #
 #   cluster.sh up [NODES]     start the control plane and NODES kubelets (default 2)
+#                             With 0, only the networks of the hub and node 1, and no DNS
 #   cluster.sh hold [NODES]   the same, then print "ready FOLDER"; go down when standard input ends
 #   cluster.sh run CMD...     run CMD on the cluster's network, with kubectl and helm set up
 #   cluster.sh load TAR       import an OCI or Docker image archive on every node
@@ -78,11 +79,12 @@ require_node() {
 
 up() {
   local n
-  [[ $1 =~ ^[1-9]$ ]] || die "NODES must be 1 to 9"
+  [[ $1 =~ ^[0-9]$ ]] || die "NODES must be 0 to 9"
   "$LAB_SCRIPTS/install.sh" --check lab >&2
   [ ! -e "$LAB" ] || die "$LAB exists; run '$0 down' first"
   mkdir -m 700 "$LAB"
   mkdir "$LAB/log"
+  [ "$1" -gt 0 ] || { network 1; return; }
   credentials
   busybox_image
   network "$1"

@@ -7,6 +7,8 @@
 #   kafka.sh partitions TOPIC KEY...     send each KEY with the Java client; print its partition
 #
 # Port 9094 is the same broker advertised by address, for clients that lack the lab's DNS.
+# Port 9095 is SASL_SSL, with PLAIN for the user shipper, password shipper-password. Its authority's
+# certificate is pki/kafka/ca.pem in the lab's folder.
 set -euo pipefail
 # shellcheck source=e2e/lab/common.sh
 . "$(dirname "$(realpath "$0")")/common.sh"
@@ -21,15 +23,21 @@ tool() { on_hub "${JAVA[@]}" -Dorg.slf4j.simpleLogger.defaultLogLevel=error "$@"
 
 format() {
   mkdir -p "$LAB/kafka/tmp"
+  "$LAB_SCRIPTS/pki.sh" issue kafka kafka
+  cat "$LAB"/pki/kafka/kafka.{key,pem} >"$LAB/kafka/keystore.pem"
   cat >"$CONFIG" <<PROPERTIES
 process.roles=broker,controller
 node.id=1
 controller.quorum.voters=1@127.0.0.1:9093
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=ADDRESS
-listeners=NAME://$HUB:9092,ADDRESS://$HUB:9094,CONTROLLER://127.0.0.1:9093
-advertised.listeners=NAME://$BROKER,ADDRESS://$HUB:9094
-listener.security.protocol.map=NAME:PLAINTEXT,ADDRESS:PLAINTEXT,CONTROLLER:PLAINTEXT
+listeners=NAME://$HUB:9092,ADDRESS://$HUB:9094,SECURE://$HUB:9095,CONTROLLER://127.0.0.1:9093
+advertised.listeners=NAME://$BROKER,ADDRESS://$HUB:9094,SECURE://kafka.lab:9095
+listener.security.protocol.map=NAME:PLAINTEXT,ADDRESS:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT
+ssl.keystore.type=PEM
+ssl.keystore.location=$LAB/kafka/keystore.pem
+sasl.enabled.mechanisms=PLAIN
+listener.name.secure.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_shipper="shipper-password";
 log.dirs=$LAB/kafka/data
 log.cleaner.dedupe.buffer.size=2097152
 auto.create.topics.enable=false

@@ -1,6 +1,7 @@
 //! The lab's Apache Kafka, and reading a topic from any broker.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -11,11 +12,16 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
 use crate::lab::Lab;
+use crate::pki;
 
 /// How pods reach the broker.
 pub const LAB_BROKER: &str = "kafka.lab:9092";
 /// The same broker for the tests, which do not use the lab's DNS.
 pub const LAB_BROKER_BY_ADDRESS: &str = "10.200.0.1:9094";
+/// The same broker over TLS, with SASL PLAIN for [`USER`]. [`Kafka::ca_file`] vouches for it.
+pub const LAB_BROKER_SASL_SSL: &str = "kafka.lab:9095";
+pub const USER: &str = "shipper";
+pub const PASSWORD: &str = "shipper-password";
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A place in each partition of a topic.
@@ -39,6 +45,10 @@ impl<'a> Kafka<'a> {
         let kafka = Self(lab);
         kafka.resume()?;
         Ok(kafka)
+    }
+
+    pub fn ca_file(&self) -> PathBuf {
+        pki::authority_file(self.0, "kafka")
     }
 
     pub fn stop(&self) -> Result<()> {

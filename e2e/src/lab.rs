@@ -14,6 +14,8 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use crate::command::output;
 use crate::repository;
 
+/// The hub's address, at which the nodes reach its servers.
+pub const HUB: &str = "10.200.0.1";
 pub const NODES: [&str; 2] = ["node1", "node2"];
 /// Where the README installs the chart.
 pub const OPERATOR_NAMESPACE: &str = "spoolship";
@@ -29,9 +31,18 @@ pub struct Lab {
 impl Lab {
     /// Starts the lab that `LAB_NAME` names, by default `test`. Waits while another run holds it.
     pub fn start() -> Result<Self> {
+        Self::hold(NODES.len())
+    }
+
+    /// Likewise without Kubernetes: the hub, and the network of `node1` behind a veth pair.
+    pub fn start_bare() -> Result<Self> {
+        Self::hold(0)
+    }
+
+    fn hold(nodes: usize) -> Result<Self> {
         let name = env::var("LAB_NAME").unwrap_or_else(|_| "test".into());
         let holder = script(&name, "cluster.sh")
-            .args(["hold", &NODES.len().to_string()])
+            .args(["hold", &nodes.to_string()])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             // Ctrl-C must end the test, not the one that cleans up after it.
@@ -70,10 +81,19 @@ impl Lab {
 
     /// Runs `work` on a thread whose sockets are on the lab's network.
     pub fn on_network<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        let hub = File::open(format!("/run/netns/spoolship-{}-hub", self.name))?;
+        self.on_host("hub", work)
+    }
+
+    /// Runs `work` on a thread whose sockets, threads and child processes are on this host's network.
+    pub fn on_host<T: Send>(
+        &self,
+        host: &str,
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<T> {
+        let network = File::open(format!("/run/netns/spoolship-{}-{host}", self.name))?;
         let joined = thread::scope(|scope| {
             let worker = scope.spawn(|| {
-                move_into_link_name_space(hub.as_fd(), Some(LinkNameSpaceType::Network))?;
+                move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
                 work()
             });
             worker.join()

@@ -3,15 +3,19 @@
 use std::env;
 use std::path::PathBuf;
 
+pub mod agent;
 pub mod audit;
 pub mod command;
 pub mod delivery;
 pub mod kafka;
 pub mod kubectl;
 pub mod lab;
+pub mod lines;
+pub mod pki;
 pub mod pod_logs;
 pub mod prometheus;
 pub mod quickstart;
+pub mod standalone;
 pub mod suite;
 pub mod wait;
 pub mod workload;

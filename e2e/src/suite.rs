@@ -8,9 +8,12 @@ use std::fs::OpenOptions;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
+use std::sync::LazyLock;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use fastrand::Rng;
 use libtest_mimic::{Arguments, Trial};
+use tempfile::TempDir;
 
 use crate::repository;
 
@@ -87,4 +90,21 @@ fn log_skip(skip: &str) -> std::io::Result<()> {
         Some(path) => writeln!(OpenOptions::new().append(true).open(path)?, "{skip}"),
         None => Ok(()),
     }
+}
+
+/// The seed fixes when the faults come. What the agent is doing just then is up to the scheduler.
+pub fn seeded_rng() -> Result<Rng> {
+    static FRESH: LazyLock<u32> = LazyLock::new(|| fastrand::u32(..));
+    let seed = match env::var("SPOOLSHIP_SEED") {
+        Ok(text) => text.parse().context("SPOOLSHIP_SEED is not a number")?,
+        Err(_) => u64::from(*FRESH),
+    };
+    print!("seed {seed}, ");
+    Ok(Rng::with_seed(seed))
+}
+
+/// Not in `/tmp`, which may be memory.
+pub fn scratch_folder() -> Result<TempDir> {
+    let parent = env::var_os("TMPDIR").unwrap_or("/var/tmp".into());
+    Ok(TempDir::with_prefix_in("spoolship-scratch-", parent)?)
 }

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
+use spoolship_e2e::agent::poll;
+use spoolship_e2e::lines::Tally;
 
-use crate::agent::poll;
-use crate::lines::Tally;
 use crate::pipeline::Pipeline;
 use crate::volume::{BTRFS, FileSystem, Volume};
 use crate::{FRAME_BYTES, MIB, files};

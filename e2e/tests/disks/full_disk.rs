@@ -5,9 +5,9 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use spoolship_e2e::agent::{Agent, Status, poll};
 
 use crate::MIB;
-use crate::agent::{Agent, Status, poll};
 use crate::pipeline::Pipeline;
 use crate::volume::{FileSystem, Volume};
 

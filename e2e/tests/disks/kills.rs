@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
+use spoolship_e2e::lines::Tally;
 
-use crate::lines::Tally;
 use crate::pipeline::{Commands, Pipeline};
 use crate::{MIB, scratch_folder, seeded_rng};
 

@@ -5,23 +5,18 @@
 use std::env;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
-use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
-use fastrand::Rng;
+use anyhow::Result;
 use libtest_mimic::Trial;
-use spoolship_e2e::suite::{self, Need, trial};
-use tempfile::TempDir;
+use spoolship_e2e::suite::{self, Need, scratch_folder, seeded_rng, trial};
 
 use volume::{BTRFS, EXT3, EXT4, FileSystem, XFS};
 
-mod agent;
 mod failing_disk;
 mod files;
 mod full_disk;
 mod kills;
 mod large_backlog;
-mod lines;
 mod pipeline;
 mod power_cuts;
 mod space;
@@ -53,10 +48,7 @@ fn main() -> ExitCode {
         eprintln!("cannot enter a mount namespace: {error}");
         return ExitCode::FAILURE;
     }
-    let mut without_mounts = tests![
-        lines::tally_refuses_what_it_should,
-        kills::leave_every_line_in_the_spool_once,
-    ];
+    let mut without_mounts = tests![kills::leave_every_line_in_the_spool_once,];
     if is_soak() {
         without_mounts.extend(tests![large_backlog::starts_fast_in_little_memory]);
     }
@@ -101,21 +93,4 @@ fn enter_mount_namespace() -> std::io::Result<()> {
 
 fn is_soak() -> bool {
     env::var("SPOOLSHIP_SOAK").is_ok_and(|value| value == "1")
-}
-
-/// The seed fixes when the faults come. What the agent is doing just then is up to the scheduler.
-fn seeded_rng() -> Result<Rng> {
-    static FRESH: LazyLock<u32> = LazyLock::new(|| fastrand::u32(..));
-    let seed = match env::var("SPOOLSHIP_SEED") {
-        Ok(text) => text.parse().context("SPOOLSHIP_SEED is not a number")?,
-        Err(_) => u64::from(*FRESH),
-    };
-    print!("seed {seed}, ");
-    Ok(Rng::with_seed(seed))
-}
-
-/// Not in `/tmp`, which may be memory.
-fn scratch_folder() -> Result<TempDir> {
-    let parent = env::var_os("TMPDIR").unwrap_or("/var/tmp".into());
-    Ok(TempDir::with_prefix_in("spoolship-disks-", parent)?)
 }

@@ -10,11 +10,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
+use spoolship_e2e::agent::{self, Agent, Status, poll};
 use spoolship_e2e::command;
+use spoolship_e2e::lines::{Log, Tally};
 use tempfile::TempDir;
 
-use crate::agent::{self, Agent, Status, poll};
-use crate::lines::{Log, Tally};
 use crate::scratch_folder;
 
 const OUTPUT_NAMES: [&str; 2] = ["first", "second"];

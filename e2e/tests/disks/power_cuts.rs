@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use serde_json::json;
+use spoolship_e2e::lines::Tally;
 
-use crate::lines::Tally;
 use crate::pipeline::Pipeline;
 use crate::volume::{FileSystem, Volume};
 use crate::{MIB, is_soak, seeded_rng};

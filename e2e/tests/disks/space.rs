@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use serde_json::json;
+use spoolship_e2e::agent::Agent;
+use spoolship_e2e::lines;
 
-use crate::agent::Agent;
 use crate::pipeline::Pipeline;
 use crate::volume::{FileSystem, Volume};
-use crate::{FRAME_BYTES, MIB, files, is_soak, lines};
+use crate::{FRAME_BYTES, MIB, files, is_soak};
 
 /// The most disk that the folder was seen to take while `work` ran.
 fn peak_disk_bytes(folder: &Path, work: impl FnOnce() -> Result<()>) -> Result<u64> {

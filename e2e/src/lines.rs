@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fastrand::Rng;
 use rustix::fs::{FallocateFlags, fallocate};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::MIB;
+const MIB: u64 = 1 << 20;
 
 /// Lines are cut from this. It is far larger than a frame, so they hardly compress.
 static NOISE: LazyLock<String> = LazyLock::new(|| {
@@ -22,19 +22,20 @@ static NOISE: LazyLock<String> = LazyLock::new(|| {
     (0..4 * MIB).map(|_| rng.alphanumeric()).collect()
 });
 
-fn text(number: u64) -> String {
+fn text(tag: &str, number: u64) -> String {
     let mut rng = Rng::with_seed(number);
     let len = rng.usize(10..2000);
     let start = rng.usize(..NOISE.len() - len);
-    format!("{number} {}", &NOISE[start..start + len])
+    format!("{number} {tag}{}", &NOISE[start..start + len])
 }
 
 pub fn text_bytes(numbers: &[u64]) -> u64 {
-    numbers.iter().map(|n| text(*n).len() as u64).sum()
+    numbers.iter().map(|n| text("", *n).len() as u64).sum()
 }
 
 pub struct Log {
     pub path: PathBuf,
+    tag: String,
     file: File,
     pub lines: u64,
     pub bytes: u64,
@@ -42,8 +43,14 @@ pub struct Log {
 
 impl Log {
     pub fn create(path: &Path) -> Result<Self> {
+        Self::tagged(path, "")
+    }
+
+    /// The tag follows each line's number, and tells this log's lines from another's.
+    pub fn tagged(path: &Path, tag: &str) -> Result<Self> {
         Ok(Self {
             path: path.into(),
+            tag: tag.into(),
             file: File::create_new(path)?,
             lines: 0,
             bytes: 0,
@@ -54,12 +61,29 @@ impl Log {
     pub fn append(&mut self, bytes: u64) -> Result<()> {
         let mut chunk = String::new();
         while (chunk.len() as u64) < bytes {
-            chunk += &text(self.lines);
+            chunk += &text(&self.tag, self.lines);
             chunk.push('\n');
             self.lines += 1;
         }
         self.bytes += chunk.len() as u64;
         Ok(self.file.write_all(chunk.as_bytes())?)
+    }
+
+    pub fn append_lines(&mut self, count: u64) -> Result<()> {
+        (0..count).try_for_each(|_| self.append(1))
+    }
+
+    /// Appends a line of the caller's own. It has no number, and `lines` does not count it.
+    pub fn append_other(&mut self, line: &str) -> Result<()> {
+        Ok(self.file.write_all(format!("{line}\n").as_bytes())?)
+    }
+
+    /// An empty account of this log's lines.
+    pub fn tally(&self) -> Tally {
+        Tally {
+            tag: self.tag.clone(),
+            ..Tally::default()
+        }
     }
 
     /// Keeps appending while `work` runs.
@@ -110,25 +134,34 @@ pub struct Tally {
     /// By line number. `None` is a line that was skipped.
     ids: Vec<Option<String>>,
     used_ids: HashSet<String>,
+    tag: String,
+    allows_disorder: bool,
     pub resends: u64,
 }
 
 impl Tally {
+    /// For a destination that promises no order.
+    pub fn in_any_order(mut self) -> Self {
+        self.allows_disorder = true;
+        self
+    }
+
     /// Takes one event, and returns its line's number.
     pub fn add(&mut self, event: &Value) -> Result<u64> {
         let message = event["message"].as_str().context("no message")?;
         let id = event["event"]["id"].as_str().context("no event.id")?;
         let number = message.split(' ').next().and_then(|n| n.parse().ok());
-        let number = number.filter(|number| text(*number) == message);
+        let number = number.filter(|number| text(&self.tag, *number) == message);
         let number = number.with_context(|| format!("`{message:.80}` was never written"))?;
         match self.ids.get(number as usize) {
             Some(Some(first)) if first == id => self.resends += 1,
             Some(Some(first)) => bail!("line {number} came as {first} and again as {id}"),
-            Some(None) => bail!("line {number} came after later ones"),
-            None => {
+            Some(None) if !self.allows_disorder => bail!("line {number} came after later ones"),
+            Some(None) | None => {
                 ensure!(self.used_ids.insert(id.into()), "two lines have id {id}");
-                self.ids.resize(number as usize, None);
-                self.ids.push(Some(id.into()));
+                let len = self.ids.len().max(number as usize + 1);
+                self.ids.resize(len, None);
+                self.ids[number as usize] = Some(id.into());
             }
         }
         Ok(number)
@@ -157,8 +190,11 @@ impl Tally {
     }
 }
 
-/// The suite proves nothing unless the tally can fail.
-pub fn tally_refuses_what_it_should() -> Result<()> {
+/// The suites prove nothing unless the tally can fail.
+#[test]
+fn tally_refuses_what_it_should() -> Result<()> {
+    use serde_json::json;
+    let text = |number| text("", number);
     let check = |events: &[(&str, String)]| {
         let mut tally = Tally::default();
         for (id, message) in events {

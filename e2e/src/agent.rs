@@ -10,8 +10,9 @@ use std::{env, thread};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use spoolship_e2e::prometheus::http_client;
-use spoolship_e2e::{command, repository};
+
+use crate::prometheus::http_client;
+use crate::{command, repository};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -72,6 +73,17 @@ impl Status {
 
     pub fn depth(&self, output: usize) -> Result<u64> {
         self.number(&format!("/outputs/{output}/depthEvents"))
+    }
+
+    /// The events that this run has had acknowledged.
+    pub fn delivered(&self, output: usize) -> Result<u64> {
+        self.number(&format!("/outputs/{output}/deliveredEvents"))
+    }
+
+    /// Empty while all is well.
+    pub fn last_error(&self, output: usize) -> &str {
+        let error = self.0["outputs"][output]["lastError"].as_str();
+        error.unwrap_or_default()
     }
 
     pub fn is_paused_by(&self, cause: &str) -> bool {
@@ -141,9 +153,19 @@ impl Agent {
         Ok(Status(serde_json::from_str(&body)?))
     }
 
+    pub fn metrics(&self) -> Result<String> {
+        get(&format!("{}/metrics", self.url))
+    }
+
+    /// Its log, `/status` and `/metrics`: all the places where no credential may show.
+    pub fn all_it_says(&self) -> Result<String> {
+        let log = fs::read_to_string(&self.log)?;
+        Ok(format!("{log}\n{}\n{}", self.status()?.0, self.metrics()?))
+    }
+
     /// The sum of the series that have this name and, unless it is empty, this label.
     pub fn metric(&self, name: &str, label: &str) -> Result<f64> {
-        let metrics = get(&format!("{}/metrics", self.url))?;
+        let metrics = self.metrics()?;
         let series = metrics.lines().filter_map(|line| line.strip_prefix(name));
         let series = series.filter(|rest| rest.starts_with('{') && rest.contains(label));
         let values = series.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok());
@@ -159,6 +181,15 @@ impl Agent {
             Ok(is(&status)?.then_some(status))
         });
         result.map_err(|error| anyhow!("{error:#}; the last status was {last}"))
+    }
+
+    /// Waits until the output's last error holds all these words, in any case, and returns it.
+    pub fn wait_for_error(&self, output: usize, words: &[&str]) -> Result<String> {
+        let status = self.wait_until(&format!("an error with {words:?}"), |status| {
+            let error = status.last_error(output).to_lowercase();
+            Ok(words.iter().all(|w| error.contains(&w.to_lowercase())))
+        })?;
+        Ok(status.last_error(output).into())
     }
 
     pub fn peak_resident_bytes(&self) -> Result<u64> {
