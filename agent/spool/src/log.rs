@@ -193,6 +193,13 @@ impl Monitor {
         })
     }
 
+    /// How many events an optional output has been moved past since the spool was opened.
+    pub fn skipped_events(&self, output: &str) -> u64 {
+        let log = self.shared.log();
+        let cursor = log.progress.cursors.get(output);
+        cursor.and_then(|cursor| cursor.skipped).unwrap_or(0)
+    }
+
     /// The time since the oldest event of the backlog was committed. It may read frame headers.
     pub fn oldest_event_age(&self, output: &str, now_ns: i64) -> Result<Duration> {
         let cursor = {

@@ -72,6 +72,14 @@ pub mod reason {
     pub const DROP_NEWEST: &str = "drop_newest";
     /// The output was taken out of the pipeline before it had them.
     pub const OUTPUT_REMOVED: &str = "output_removed";
+    /// An output that is not required was moved past them, to make room.
+    pub const OUTPUT_SKIPPED: &str = "output_skipped";
 
-    pub const ALL: [&str; 4] = [DAMAGED, DROP_OLDEST, DROP_NEWEST, OUTPUT_REMOVED];
+    pub const ALL: [&str; 5] = [
+        DAMAGED,
+        DROP_OLDEST,
+        DROP_NEWEST,
+        OUTPUT_REMOVED,
+        OUTPUT_SKIPPED,
+    ];
 }

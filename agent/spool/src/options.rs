@@ -31,6 +31,8 @@ impl MinFree {
 pub struct Options {
     /// The outputs that read in this run.
     pub outputs: Vec<String>,
+    /// Those of them that skip ahead, rather than hold space that a commit needs.
+    pub optional_outputs: Vec<String>,
     /// Whether `outputs` is the whole pipeline. If not, other cursors are left as they are.
     pub whole_pipeline: bool,
     /// How long a removed output's backlog is kept, while there is room.
@@ -52,6 +54,7 @@ impl Options {
             .min(64 * MIB);
         Self {
             outputs,
+            optional_outputs: Vec::new(),
             whole_pipeline: true,
             removed_output_grace: Duration::from_secs(24 * 60 * 60),
             max_bytes,

@@ -23,6 +23,8 @@ pub(crate) struct Cursor {
     pub removal: Option<Removal>,
     /// Giving up this backlog loses nothing, because another output stands in for this one.
     pub excused: bool,
+    /// Set if the output is optional in this run: how many events it has skipped. Not stored.
+    pub skipped: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,9 +56,13 @@ impl Progress {
         owed.map(|cursor| cursor.mark).min().or(self.floor())
     }
 
-    pub fn live_floor(&self) -> Option<Mark> {
-        let live = self.cursors.values().filter(|c| c.removal.is_none());
-        live.map(|cursor| cursor.mark).min()
+    /// The oldest place that an output may hold against new events.
+    pub fn required_floor(&self) -> Option<Mark> {
+        let required = self
+            .cursors
+            .values()
+            .filter(|c| c.removal.is_none() && c.skipped.is_none());
+        required.map(|cursor| cursor.mark).min()
     }
 
     /// What lies between two marks, outside the holes.
@@ -133,7 +139,9 @@ impl Progress {
                 mark: oldest_owed.unwrap_or(start),
                 removal: None,
                 excused: true,
+                skipped: None,
             });
+            cursor.skipped = options.optional_outputs.contains(name).then_some(0);
             if cursor.excused || cursor.removal.is_some() {
                 newcomers.push(cursor.mark);
             }
@@ -184,6 +192,21 @@ impl Progress {
     pub fn forfeit_removed(&mut self, to: Mark) -> Vec<Notice> {
         let names: Vec<_> = self.cursors.keys().cloned().collect();
         names.iter().filter_map(|n| self.forfeit(n, to)).collect()
+    }
+
+    /// Moves optional outputs up to `to`, counting what each misses.
+    pub fn skip_optional(&mut self, to: Mark) -> Option<Notice> {
+        let (mut cursors, mut total) = (std::mem::take(&mut self.cursors), Loss::default());
+        for cursor in cursors.values_mut() {
+            if let Some(skipped) = &mut cursor.skipped {
+                let loss = self.amount(cursor.mark, to);
+                *skipped += loss.events;
+                total.add(loss);
+                cursor.mark = cursor.mark.max(to);
+            }
+        }
+        self.cursors = cursors;
+        self.count(reason::OUTPUT_SKIPPED, total)
     }
 
     /// Forgets the removed outputs whose grace period is over.
@@ -276,6 +299,7 @@ fn decode_cursor(take: &mut Take<'_>) -> Option<(String, Cursor)> {
         mark,
         removal,
         excused: flags & FLAG_EXCUSED != 0,
+        skipped: None,
     };
     Some((name, cursor))
 }

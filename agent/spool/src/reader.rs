@@ -230,7 +230,14 @@ impl Reader {
         }
     }
 
-    /// `DropOldest` moves a cursor from under its reader.
+    /// Whether the cursor has come this far, perhaps by being moved past events to make room.
+    pub fn has_passed(&self, mark: Mark) -> bool {
+        let log = self.walker.shared.log();
+        let cursor = self.output.as_ref().and_then(|name| log.cursor(name).ok());
+        cursor.is_some_and(|cursor| cursor >= mark)
+    }
+
+    /// Making room can move a cursor from under its reader.
     fn wanted(&self, log: &Log) -> Mark {
         let cursor = self.output.as_ref().and_then(|name| log.cursor(name).ok());
         self.next.max(cursor.unwrap_or_default())

@@ -126,6 +126,9 @@ impl<F: Feed> Driver<F> {
         self.records.clear();
         if let Some(index) = self.window.iter().position(Batch::awaits_sending) {
             for part in &mut self.window[index].parts {
+                if self.feed.has_discarded(&part.set) {
+                    part.open.clear();
+                }
                 // The processors are pure, so the same events give records again.
                 (self.encoder).encode(&*part.set, &mut part.open, true, &mut self.records);
             }
@@ -149,7 +152,11 @@ impl<F: Feed> Driver<F> {
     fn fill_batch(&mut self) -> Batch<F::Set> {
         let (mut batch, mut room, mut set_bytes) = (Batch::new(), MAX_BATCH_EVENTS as u32, 0);
         while room > 0 && batch.held_bytes < BATCH_BYTES {
-            let Some((set, start)) = self.remainder.take().or_else(|| self.read()) else {
+            let remainder = self
+                .remainder
+                .take()
+                .filter(|(set, _)| !self.feed.has_discarded(set));
+            let Some((set, start)) = remainder.or_else(|| self.read()) else {
                 break;
             };
             let end = set.count().min(start + room);

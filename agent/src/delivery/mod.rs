@@ -5,6 +5,8 @@ mod driver;
 mod encoder;
 mod pacing;
 mod spool_feed;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -27,6 +29,11 @@ pub trait Feed: Send {
 
     /// Whether `next` will never have more, so that the driver ends once all is settled.
     fn is_exhausted(&self) -> bool {
+        false
+    }
+
+    /// Whether the set has been discarded and counted meanwhile, so that it is not sent again.
+    fn has_discarded(&self, _set: &Self::Set) -> bool {
         false
     }
 

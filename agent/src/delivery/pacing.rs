@@ -81,9 +81,10 @@ impl Pacing {
         self.backoff = FIRST_BACKOFF;
     }
 
-    /// The dead-letter store has taken what was given up, and the next batch has its own chance.
+    /// Events were given up, so the next batch has its own chance soon.
     pub fn note_given_up(&mut self) {
         self.backoff = FIRST_BACKOFF;
+        self.resume_at = self.resume_at.min(Some(Instant::now() + FIRST_BACKOFF));
     }
 
     /// A whole send was answered within `waited`.

@@ -32,6 +32,12 @@ impl Feed for SpoolFeed {
         ))
     }
 
+    fn has_discarded(&self, entry: &Entry) -> bool {
+        entry
+            .frame()
+            .is_some_and(|frame| self.reader.has_passed(frame.end))
+    }
+
     fn settle(&mut self, entry: &Entry, before: u32) {
         self.reader.acknowledge(match entry {
             Entry::Gap { end } => *end,

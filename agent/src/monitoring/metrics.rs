@@ -33,6 +33,7 @@ struct Derived {
     depth_events: IntGaugeVec,
     depth_bytes: IntGaugeVec,
     oldest_age: GaugeVec,
+    skipped_events: IntCounterVec,
     disk_bytes: IntGauge,
     capacity_bytes: IntGauge,
     lost_events: IntCounterVec,
@@ -130,6 +131,11 @@ impl Derived {
                 "Bytes of text spooled and not yet acknowledged, before compression.",
             )?,
             oldest_age: make.add(GaugeVec::new(oldest_age, &["output"]))?,
+            skipped_events: make.counters(
+                "spoolship_output_skipped_events_total",
+                "output",
+                "Events that an output which is not required was moved past, to make room.",
+            )?,
             disk_bytes: make.add(IntGauge::new(
                 "spoolship_queue_disk_bytes",
                 "Disk space that the spool uses.",
@@ -178,6 +184,10 @@ impl Derived {
                 .set(output.depth_bytes as i64);
             let age = output.oldest_event_age_seconds.unwrap_or(f64::NAN);
             self.oldest_age.with_label_values(name).set(age);
+            raise(
+                &self.skipped_events.with_label_values(name),
+                output.skipped_events,
+            );
         }
         self.disk_bytes.set(status.spool.disk_bytes as i64);
         self.capacity_bytes.set(status.spool.capacity_bytes as i64);

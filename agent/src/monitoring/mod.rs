@@ -80,7 +80,7 @@ impl Board {
         let outputs = spec
             .outputs
             .iter()
-            .map(|output| Arc::new(metrics.outputs.status(&output.name)))
+            .map(|output| Arc::new(metrics.outputs.status(output)))
             .collect();
         let mut input_losses = spool.usage().losses;
         input_losses.retain(|name, _| !reason::ALL.contains(&name.as_str()));
@@ -147,6 +147,14 @@ impl Board {
             .iter()
             .map(|output| self.backlog(output).events)
             .sum()
+    }
+
+    /// Whether no output has a backlog that is worth waiting for.
+    pub fn is_delivered(&self) -> bool {
+        self.outputs.iter().all(|output| {
+            self.backlog(output).events == 0
+                || (!output.is_required && output.last_error().is_some())
+        })
     }
 
     /// Says in words what remains to be delivered, and why.

@@ -67,9 +67,11 @@ impl OutputMetrics {
     }
 
     /// Each status has its own last error, and shares the counters of its name.
-    pub fn status(&self, name: &str) -> OutputStatus {
+    pub fn status(&self, output: &spoolship_crds::Output) -> OutputStatus {
+        let name = output.name.as_str();
         OutputStatus {
             name: name.to_owned(),
+            is_required: output.is_required(),
             delivered: self.delivered.with_label_values(&[name]),
             filtered: self.filtered.with_label_values(&[name]),
             fallback: self.fallback.with_label_values(&[name]),
@@ -83,6 +85,7 @@ impl OutputMetrics {
 
 pub struct OutputStatus {
     pub name: String,
+    pub is_required: bool,
     pub delivered: IntCounter,
     pub filtered: IntCounter,
     pub fallback: IntCounter,

@@ -45,6 +45,7 @@ struct InputFigures {
 #[serde(rename_all = "camelCase")]
 pub struct OutputFigures {
     pub name: String,
+    required: bool,
     pub depth_events: u64,
     pub depth_bytes: u64,
     /// `None` when the disk cannot be read: unknown is not zero.
@@ -52,6 +53,7 @@ pub struct OutputFigures {
     delivered_events: u64,
     filtered_events: u64,
     rejected_events: u64,
+    pub skipped_events: u64,
     retries: u64,
     last_error: Option<String>,
 }
@@ -130,12 +132,14 @@ impl Board {
         };
         OutputFigures {
             name: output.name.clone(),
+            required: output.is_required,
             depth_events: backlog.events,
             depth_bytes: backlog.bytes,
             oldest_event_age_seconds: age.ok().map(|age| age.as_secs_f64()),
             delivered_events: output.delivered.get(),
             filtered_events: output.filtered.get(),
             rejected_events: output.rejected_events(),
+            skipped_events: self.spool.skipped_events(&output.name),
             retries: output.retries(),
             last_error: output.last_error(),
         }

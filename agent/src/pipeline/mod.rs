@@ -49,7 +49,9 @@ impl Settings {
     fn spool_options(&self) -> Options {
         let spec = &self.manifest.spec;
         let outputs = spec.outputs.iter().map(|output| output.name.clone());
+        let optional = spec.outputs.iter().filter(|output| !output.is_required());
         Options {
+            optional_outputs: optional.map(|output| output.name.clone()).collect(),
             whole_pipeline: self.mode != Mode::Drain,
             removed_output_grace: spec.spool.removed_output_grace(),
             when_full: match spec.spool.when_full.unwrap_or_default() {

@@ -16,6 +16,8 @@ const POLL: Duration = Duration::from_millis(5);
 const STALL_PATIENCE: Duration = Duration::from_secs(5);
 /// How long sends already made may take to be acknowledged, once no new ones are made.
 const IN_FLIGHT_PATIENCE: Duration = Duration::from_secs(1);
+/// The same, when a backlog is flowing and only the grace period ends it.
+const FLOWING_PATIENCE: Duration = Duration::from_secs(5);
 /// The part of the grace period that is kept for saving the cursors.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
 
@@ -71,11 +73,13 @@ pub(super) async fn supervise(
     running.control.stop();
     let grace = settings.manifest.spec.agent.grace_period();
     let closing_time = CLOSING_TIME.min(grace / 2);
+    let mut patience = IN_FLIGHT_PATIENCE.min(closing_time / 3);
     if ending == Ending::Signalled {
+        let last_answers = FLOWING_PATIENCE.min(grace / 4);
         tracing::info!("stopping: delivering what the grace period allows");
         tokio::select! {
             () = signals.next() => {}
-            () = sleep(grace - closing_time) => {}
+            () = sleep(grace - closing_time - last_answers) => patience += last_answers,
             () = running.deliver_until_stalled() => {}
         }
     }
@@ -83,8 +87,8 @@ pub(super) async fn supervise(
 
     running.control.abandon();
     running.outputs.iter().for_each(DeliveryHandle::stop);
-    let patience = Instant::now() + IN_FLIGHT_PATIENCE.min(closing_time / 3);
-    while Instant::now() < patience && !running.all_have_stopped() {
+    let deadline = Instant::now() + patience;
+    while Instant::now() < deadline && !running.all_have_stopped() {
         sleep(POLL).await;
     }
     let closed = running.committer.close();
@@ -105,9 +109,14 @@ pub(super) async fn supervise(
         (_, Mode::Drain) if running.board.withheld_segments() > 0 => incomplete(
             "segments of an unknown format version hold undelivered events, which need a newer build",
         ),
-        (_, Mode::Once | Mode::Drain) => summary
-            .problem
-            .map_or(Ok(()), |p| Err(Error::Incomplete(p))),
+        (_, Mode::Once | Mode::Drain) => {
+            if running.board.backlog_events() > 0 {
+                tracing::warn!("not waiting for outputs that are not required: {backlog}");
+            }
+            summary
+                .problem
+                .map_or(Ok(()), |p| Err(Error::Incomplete(p)))
+        }
         (_, Mode::Follow) => {
             tracing::info!("stopped; {backlog}");
             Ok(())
@@ -126,7 +135,7 @@ impl Running {
             }
             if self.disk.has_lost_lock() {
                 return Ending::SpoolDeleted;
-            } else if self.outputs.iter().any(DeliveryHandle::is_finished) {
+            } else if self.has_lost_required_output() {
                 return Ending::Broken;
             } else if self.is_drained() || (follows && self.input.is_finished()) {
                 return Ending::Finished;
@@ -142,8 +151,13 @@ impl Running {
         }
     }
 
+    fn has_lost_required_output(&self) -> bool {
+        let mut outputs = self.outputs.iter().zip(&self.board.outputs);
+        outputs.any(|(delivery, status)| status.is_required && delivery.is_finished())
+    }
+
     fn is_drained(&self) -> bool {
-        self.input.is_finished() && self.committer.is_idle() && self.board.backlog_events() == 0
+        self.input.is_finished() && self.committer.is_idle() && self.board.is_delivered()
     }
 
     fn all_have_stopped(&self) -> bool {

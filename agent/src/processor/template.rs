@@ -5,7 +5,7 @@ use std::fmt::Write;
 use spoolship_crds::{TemplateError, TemplatePart, parse_template};
 
 use super::chain::TIMESTAMP;
-use super::path::Path;
+use super::path::{Path, Reach};
 use super::value::{Members, Value};
 use crate::output::TemplateSpec;
 
@@ -48,7 +48,9 @@ impl Template {
             match part {
                 Part::Literal(text) => out.push_str(text),
                 Part::Field { path, default } => {
-                    let text = path.text(event).filter(|text| !text.is_empty());
+                    let text = path
+                        .text(event)
+                        .filter(|text| !text.is_empty() && !is_null(path, event, text));
                     match (text, default) {
                         (Some(text), _) if text.len() > MAX_RENDERED_BYTES => return false,
                         (Some(text), _) => (self.escape)(text, out),
@@ -73,4 +75,15 @@ fn timestamp_ns(event: &Members) -> Option<i64> {
         Value::TimeNs(time_ns) if member.key == TIMESTAMP && !member.is_hidden => Some(time_ns),
         _ => None,
     })
+}
+
+/// Tells JSON's `null` from a string of those letters.
+fn is_null(path: &Path, event: &mut Members, text: &str) -> bool {
+    let mut is_null = false;
+    if text == "null" {
+        path.visit(event, Reach::Objects, |member, _| {
+            is_null = member.value.json() == Some(text)
+        });
+    }
+    is_null
 }

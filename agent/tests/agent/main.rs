@@ -10,5 +10,6 @@ mod golden;
 mod harness;
 mod kafka;
 mod lines;
+mod outputs;
 mod processors;
 mod spool_tools;

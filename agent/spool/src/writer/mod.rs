@@ -165,7 +165,10 @@ impl Spool {
         }
         let result = match self.try_commit(batches, now_ns) {
             Err(error) if error.is_disk_full() => {
-                // Delivered segments may be what fills the disk.
+                // Segments that no required output needs may be what fills the disk.
+                if !self.options.optional_outputs.is_empty() {
+                    self.give_up_oldest_segment(false);
+                }
                 self.release_delivered(true)
                     .map(|()| Commit::Blocked(Limit::DiskFull))
             }

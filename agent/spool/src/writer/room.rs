@@ -32,7 +32,7 @@ impl Spool {
     pub(super) fn protect_oversize_backlog(&mut self) {
         let committed_bytes = self.committed_bytes();
         let log = self.shared.log();
-        let floor = log.progress.live_floor().unwrap_or_default();
+        let floor = log.progress.required_floor().unwrap_or_default();
         let delivered = (0..log.segments.len()).take_while(|i| {
             log.extent(*i)
                 .is_some_and(|e| e.limit.sequence <= floor.sequence)
@@ -44,7 +44,12 @@ impl Spool {
     }
 
     fn may_drop(&self, policy: WhenFull, limit: Limit) -> bool {
-        let floor = self.shared.log().progress.live_floor().unwrap_or_default();
+        let floor = self
+            .shared
+            .log()
+            .progress
+            .required_floor()
+            .unwrap_or_default();
         self.options.when_full == policy
             && limit != Limit::DiskFull
             && floor.sequence >= self.oversize_until.sequence
@@ -137,15 +142,16 @@ impl Spool {
         })
     }
 
-    /// Moves cursors past the oldest segment: those of removed outputs, and if `drops` the rest too.
-    fn give_up_oldest_segment(&mut self, drops: bool) -> bool {
+    /// Moves cursors past the oldest segment: those of removed and optional outputs, and if
+    /// `drops` the rest too.
+    pub(super) fn give_up_oldest_segment(&mut self, drops: bool) -> bool {
         let mut log = self.shared.log();
         let Some(end) = log.extent(0).map(|extent| extent.limit) else {
             return false;
         };
         let needed_from = log
             .progress
-            .live_floor()
+            .required_floor()
             .filter(|f| f.sequence < end.sequence);
         if let Some(from) = needed_from {
             if !drops {
@@ -154,7 +160,8 @@ impl Spool {
             let notice = log.progress.lose(reason::DROP_OLDEST, from, end);
             log.notify(notice);
         }
-        let notices = log.progress.forfeit_removed(end);
+        let mut notices = log.progress.forfeit_removed(end);
+        notices.extend(log.progress.skip_optional(end));
         log.notify(notices);
         for cursor in log.progress.cursors.values_mut() {
             cursor.mark = cursor.mark.max(end);

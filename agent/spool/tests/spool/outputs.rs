@@ -125,3 +125,43 @@ fn a_partial_run_can_rescue_a_removed_backlog_that_is_overdue() {
     rig.upkeep();
     rig.assert_nothing_lost();
 }
+
+fn with_optional(max_bytes: u64) -> Options {
+    Options {
+        max_bytes,
+        optional_outputs: vec!["extra".into()],
+        ..options(&["main", "extra"])
+    }
+}
+
+#[test]
+fn an_optional_output_keeps_its_backlog_while_there_is_room() {
+    let mut rig = Rig::new(with_optional(1024 * KIB));
+    rig.store(0..30, 2);
+    rig.drain("main");
+    let rig = rig.restart(with_optional(1024 * KIB));
+    assert_eq!(rig.drain("extra"), numbers(0..30));
+    rig.assert_nothing_lost();
+}
+
+#[test]
+fn an_optional_output_skips_exactly_what_is_counted_and_never_blocks() {
+    let mut rig = Rig::new(with_optional(160 * KIB));
+    for first in (0..3000).step_by(6) {
+        rig.store(first..first + 6, 6);
+        assert_eq!(rig.drain("main"), numbers(first..first + 6));
+    }
+    let skipped = rig.spool.monitor().skipped_events("extra");
+    assert!(skipped > 0);
+    let rig = rig.restart(with_optional(160 * KIB));
+    assert_eq!(rig.lost(reason::OUTPUT_SKIPPED), lines_lost(skipped));
+    assert_eq!(rig.drain("extra"), numbers(skipped..3000));
+}
+
+#[test]
+fn an_optional_output_skips_nothing_that_a_required_one_still_holds() {
+    let mut rig = Rig::new(with_optional(160 * KIB));
+    while rig.offer(rig.position()..rig.position() + 6) == Commit::Stored {}
+    assert_eq!(rig.drain("extra"), numbers(0..rig.position()));
+    rig.assert_nothing_lost();
+}

@@ -3,6 +3,7 @@
 mod editing;
 mod parsing;
 mod redacting;
+mod templates;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -23,7 +24,8 @@ struct Shaped {
 }
 
 /// `processors` is the inside of a YAML list, and `output` more fields of the output.
-fn shape_for(processors: &str, output: &str, line: &str) -> Shaped {
+/// Also gives the count of failures.
+fn records_for(processors: &str, output: &str, layout: &Layout, line: &[u8]) -> (Records, u64) {
     let spec = parse_manifest(&format!(
         "{{apiVersion: spoolship.dev/v1, kind: ShipperPipeline, metadata: {{name: a}}, spec: {{\
          inputs: [{{name: a, containers: {{}}}}], processors: [{processors}], \
@@ -31,12 +33,9 @@ fn shape_for(processors: &str, output: &str, line: &str) -> Shaped {
     ));
     let spec = spec.unwrap().spec;
     let failures = IntCounter::new("failures", "Failures.").unwrap();
-    let shaper = Shaper::new(
-        &spec.processors,
-        &spec.outputs[0],
-        &Layout::default(),
-        |_| failures.clone(),
-    );
+    let shaper = Shaper::new(&spec.processors, &spec.outputs[0], layout, |_| {
+        failures.clone()
+    });
     let mut shaper = shaper.unwrap().unwrap();
     let fields = json!({
         "host": {"name": "node1"},
@@ -44,7 +43,7 @@ fn shape_for(processors: &str, output: &str, line: &str) -> Shaped {
     });
     let origin = Origin::of_file(String::new(), Path::new("/0.log"), &fields);
     let event = Event {
-        text: line.as_bytes(),
+        text: line,
         flags: flag::MULTILINE,
         ..Event::default()
     };
@@ -52,7 +51,11 @@ fn shape_for(processors: &str, output: &str, line: &str) -> Shaped {
     let source = shaper.source(&origin, &arena);
     let number = records.add_source(String::new());
     shaper.shape(event, [1, 2], (number, &source), false, &mut records);
+    (records, failures.get())
+}
 
+fn shape_for(processors: &str, output: &str, line: &str) -> Shaped {
+    let (records, failures) = records_for(processors, output, &Layout::default(), line.as_bytes());
     let text = String::from_utf8(records.lines().to_vec()).unwrap();
     let event: Value = serde_json::from_str(&text).unwrap_or_default();
     if !text.is_empty() {
@@ -63,7 +66,7 @@ fn shape_for(processors: &str, output: &str, line: &str) -> Shaped {
     Shaped {
         text,
         event,
-        failures: failures.get(),
+        failures,
     }
 }
 

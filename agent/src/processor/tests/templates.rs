@@ -1,0 +1,93 @@
+use super::*;
+use crate::output::TemplateSpec;
+
+fn bracket(text: &str, out: &mut String) {
+    out.extend(["<", text, ">"]);
+}
+
+fn render(processors: &str, template: &str, line: &str) -> Option<String> {
+    let layout = Layout {
+        templates: vec![
+            TemplateSpec::verbatim("%{missing}"),
+            TemplateSpec {
+                text: template.into(),
+                escape: bracket,
+            },
+        ],
+        ..Layout::default()
+    };
+    let (records, _) = records_for(processors, "", &layout, line.as_bytes());
+    let record = records.iter().next().unwrap();
+    assert_eq!(record.field(0), None);
+    serde_json::from_slice::<Value>(record.value).unwrap();
+    record.field(1).map(str::to_owned)
+}
+
+#[test]
+fn templates_see_the_processed_event_and_escape_only_its_text() {
+    let line =
+        r#"{"a":{"b":"x\"%{y}"},"n":1.50,"e":"","o":{},"z":null,"t":"2024-12-30T23:30:00-02:00"}"#;
+    let processors = "{parseJson: {}}, {timestamp: {field: json.t}}";
+    for (template, expected) in [
+        ("l-%{kubernetes.namespace}", Some("l-<shop>")),
+        ("%{kubernetes.labels.app.io/name}", Some("<cart>")),
+        ("%{json.a.b}%{json.n}", Some("<x\"%{y}><1.50>")),
+        ("%{event.id}", Some(&*format!("<{ID}>"))),
+        (
+            "%{json.e:d}-%{json.o:d}-%{json.z:d}-%{nope:}",
+            Some("d-d-d-"),
+        ),
+        (
+            "%{+yyyy.MM.dd-HH}_%{+xxxx.ww}",
+            Some("2024.12.31-01_2025.01"),
+        ),
+        ("a%{json.nope}", None),
+    ] {
+        assert_eq!(
+            render(processors, template, line).as_deref(),
+            expected,
+            "{template}"
+        );
+    }
+}
+
+#[test]
+fn templates_never_show_what_is_redacted_or_removed() {
+    let processors = "{redact: {patterns: ['tok-\\w+']}}, {removeFields: {fields: [host]}}";
+    let text = render(
+        processors,
+        "%{kubernetes.labels.key}%{message}%{host.name:gone}",
+        "tok-1",
+    );
+    assert!(
+        text.as_ref()
+            .is_some_and(|t| !t.contains("tok-") && t.ends_with("gone")),
+        "{text:?}"
+    );
+}
+
+#[test]
+fn an_overlong_text_counts_as_missing() {
+    assert!(render("", "%{message}", &"a".repeat(60_000)).is_some());
+    assert_eq!(
+        render("", "%{message}%{message}", &"a".repeat(60_000)),
+        None
+    );
+}
+
+#[test]
+fn the_message_alone_keeps_its_bytes_unless_a_processor_changes_it() {
+    let layout = Layout {
+        message_only: true,
+        ..Layout::default()
+    };
+    let value = |processors, line| {
+        let (records, _) = records_for(processors, "", &layout, line);
+        records.iter().next().map(|record| record.value.to_vec())
+    };
+    assert_eq!(value("", b"a\xff\"\n").unwrap(), b"a\xff\"\n");
+    assert_eq!(value("", b"").unwrap(), b"");
+    let redacted = value("{redact: {patterns: [secret]}}", b"\xff secret").unwrap();
+    assert!(!String::from_utf8(redacted).unwrap().contains("secret"));
+    assert_eq!(value("{removeFields: {fields: [message]}}", b"a"), None);
+}
