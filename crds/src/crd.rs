@@ -4,7 +4,7 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use crate::schema::formats::{DNS_LABEL_PATTERN, PIPELINE_NAME};
-use crate::schema::{VALIDATIONS, schema_of, spec_schema};
+use crate::schema::{VALIDATIONS, budget, schema_of, spec_schema};
 use crate::{ShipperPipeline, ShipperPipelineStatus, yaml};
 
 /// The CRD as the chart holds it.
@@ -20,11 +20,13 @@ pub fn crd_yaml() -> Result<String, impl std::error::Error + Send + Sync> {
 
 fn root_schema() -> Value {
     let most = PIPELINE_NAME.max_length;
+    let mut spec = spec_schema();
+    budget::economise(&mut spec, 1);
     json!({
         "description": "Ships logs from every selected node, through a spool on its disk, to the outputs.",
         "type": "object",
         "required": ["spec"],
-        "properties": {"spec": spec_schema(), "status": schema_of::<ShipperPipelineStatus>()},
+        "properties": {"spec": spec, "status": schema_of::<ShipperPipelineStatus>()},
         VALIDATIONS: [{
             "rule": format!(
                 "size(self.metadata.name) <= {most} && self.metadata.name.matches('{DNS_LABEL_PATTERN}')"

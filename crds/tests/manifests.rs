@@ -185,6 +185,30 @@ fn the_manifests_in_the_docs_are_valid() {
 }
 
 #[test]
+fn kubectl_apply_can_record_the_crd() {
+    let crd: serde_json::Value = serde_yaml::from_str(&crd_yaml().unwrap()).unwrap();
+    // Go writes these as \u escapes.
+    let json = crd.to_string().replace(['&', '<', '>'], "\\u0000");
+    assert!(json.len() < MAX_MANIFEST_BYTES, "{} bytes", json.len());
+}
+
+#[test]
+fn no_refusal_repeats_a_credential() {
+    let manifest = "
+        apiVersion: spoolship.dev/v1
+        kind: ShipperPipeline
+        metadata: {name: logs}
+        spec:
+          inputs: [{name: a, containers: {}}]
+          outputs:
+            - {name: a, kafka: {brokers: ['u:hunter2@k:1'], topic: t, properties: {sasl.password: hunter2}}}
+            - {name: b, elasticsearch: {urls: ['https://u:hunter2@s'], index: i, apiKey: hunter2}}";
+    let refusal = parse_manifest(manifest).unwrap_err().to_string();
+    assert_eq!(refusal.lines().count(), 4, "{refusal}");
+    assert!(!refusal.contains("hunter2"), "{refusal}");
+}
+
+#[test]
 fn the_charts_crd_is_up_to_date() {
     let committed = fs::read_to_string(in_repository("charts/spoolship/files/crd.yaml")).unwrap();
     assert!(

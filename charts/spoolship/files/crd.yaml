@@ -925,6 +925,23 @@ spec:
                     maxItems: 64
                     type: array
                 type: object
+              deadLetters:
+                description: The store of rejected events on each node's disk.
+                properties:
+                  maxSize:
+                    description: 'The most disk that dead letters use on each node, from 64Ki to 1Pi. Default: 256Mi.'
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a size from 64Ki to 1Pi, such as 256Mi
+                      rule: 'type(self) == int ? self >= 65536 && self <= 1125899906842624 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''64Ki'')) && !quantity(self).isGreaterThan(quantity(''1Pi''))'
+                  whenFull:
+                    description: 'What a full store does. Block stops the output at its next rejected event; DropOldest discards the oldest dead letters and counts them. Default: Block.'
+                    enum:
+                    - Block
+                    - DropOldest
+                    type: string
+                type: object
               inputs:
                 description: Where events come from. The first input that matches a file reads it.
                 items:
@@ -975,7 +992,7 @@ spec:
                             type: string
                             x-kubernetes-validations:
                             - message: write a regular expression that is not empty
-                              rule: '!self.matches(r''^$'')'
+                              rule: self != ''
                           maxItems: 32
                           type: array
                         includeAgentLogs:
@@ -988,7 +1005,7 @@ spec:
                             type: string
                             x-kubernetes-validations:
                             - message: write a regular expression that is not empty
-                              rule: '!self.matches(r''^$'')'
+                              rule: self != ''
                           maxItems: 32
                           type: array
                         keepEmptyLines:
@@ -1032,7 +1049,7 @@ spec:
                               type: string
                               x-kubernetes-validations:
                               - message: write a regular expression that is not empty
-                                rule: '!self.matches(r''^$'')'
+                                rule: self != ''
                             timeout:
                               description: 'How long an event waits for its next line, from 10ms to 1m. Default: 1s.'
                               maxLength: 32
@@ -1096,10 +1113,8 @@ spec:
                                         description: At least one for In and NotIn, and none for the others.
                                         items:
                                           maxLength: 63
+                                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                                           type: string
-                                          x-kubernetes-validations:
-                                          - message: 'write a label value: letters, digits and inner hyphens, underscores and dots'
-                                            rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
                                         maxItems: 32
                                         type: array
                                     required:
@@ -1151,10 +1166,8 @@ spec:
                                     description: At least one for In and NotIn, and none for the others.
                                     items:
                                       maxLength: 63
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                                       type: string
-                                      x-kubernetes-validations:
-                                      - message: 'write a label value: letters, digits and inner hyphens, underscores and dots'
-                                        rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
                                     maxItems: 32
                                     type: array
                                 required:
@@ -1238,7 +1251,7 @@ spec:
                             type: string
                             x-kubernetes-validations:
                             - message: write a regular expression that is not empty
-                              rule: '!self.matches(r''^$'')'
+                              rule: self != ''
                           maxItems: 32
                           type: array
                         includeLines:
@@ -1248,7 +1261,7 @@ spec:
                             type: string
                             x-kubernetes-validations:
                             - message: write a regular expression that is not empty
-                              rule: '!self.matches(r''^$'')'
+                              rule: self != ''
                           maxItems: 32
                           type: array
                         keepEmptyLines:
@@ -1292,7 +1305,7 @@ spec:
                               type: string
                               x-kubernetes-validations:
                               - message: write a regular expression that is not empty
-                                rule: '!self.matches(r''^$'')'
+                                rule: self != ''
                             timeout:
                               description: 'How long an event waits for its next line, from 10ms to 1m. Default: 1s.'
                               maxLength: 32
@@ -1348,11 +1361,324 @@ spec:
                 items:
                   description: 'A destination: a name and exactly one kind.'
                   properties:
+                    elasticsearch:
+                      description: Indexes events in Elasticsearch or OpenSearch.
+                      properties:
+                        apiKey:
+                          description: 'Authenticates with an API key: its encoded form, or id:key.'
+                          properties:
+                            file:
+                              description: A file. Outside a cluster only.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a path that is not empty and has no control characters
+                                rule: self.matches(r'^[^\x00-\x1f]+$')
+                            secretKeyRef:
+                              description: A key of a Secret in the operator's namespace.
+                              properties:
+                                key:
+                                  description: The key within its data.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                    rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                    rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                              required:
+                              - name
+                              - key
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of secretKeyRef and file
+                            rule: has(self.secretKeyRef) != has(self.file)
+                          - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                            rule: '!has(self.file)'
+                        basicAuth:
+                          description: Authenticates with a user's name and password.
+                          properties:
+                            password:
+                              description: 'Where a confidential value is kept: exactly one of these. It is read again when it changes.'
+                              properties:
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and file
+                                rule: has(self.secretKeyRef) != has(self.file)
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            username:
+                              description: The user's name.
+                              maxLength: 512
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a name that is not empty and has no control characters
+                                rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                              - message: 'basic authentication forbids a colon in the name: the password goes in password'
+                                rule: '!self.matches(r'':'')'
+                          required:
+                          - username
+                          - password
+                          type: object
+                        compression:
+                          description: 'How requests are compressed. Default: Gzip.'
+                          enum:
+                          - None
+                          - Gzip
+                          type: string
+                        index:
+                          description: An index, alias or data stream, or a template such as logs-%{+yyyy.MM.dd}.
+                          maxLength: 255
+                          type: string
+                          x-kubernetes-validations:
+                          - message: an index's name must not be empty, . or .., nor start with -, _ or +
+                            rule: '!self.matches(r''^([-_+]|\.?\.?$)'')'
+                          - message: 'write the index in lower case, without spaces or any of \ / * ? " < > | , # :'
+                            rule: self.matches(r'^[^\p{Lu}\p{Lt}\x00-\x20\x7f\\/*?"<>|,#:]+$|%\{')
+                        pipeline:
+                          description: The ingest pipeline to run.
+                          maxLength: 512
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a name that is not empty and has no control characters
+                            rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                        tls:
+                          description: A private authority or a client certificate, for https.
+                          properties:
+                            ca:
+                              description: The authorities to trust, in place of the public ones.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            certificate:
+                              description: The client's certificate and its chain. Needs key.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            key:
+                              description: The private key of the client's certificate, as unencrypted PEM.
+                              properties:
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and file
+                                rule: has(self.secretKeyRef) != has(self.file)
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'certificate and key go together: set both or neither; an authority goes in ca'
+                            rule: has(self.certificate) == has(self.key)
+                        urls:
+                          description: Nodes of one cluster, each as http://host:port or https://host:port, perhaps with a path. Requests are spread over those that answer.
+                          items:
+                            maxLength: 512
+                            pattern: ^https?://([A-Za-z0-9_][-A-Za-z0-9_.]*|\[[0-9A-Fa-f:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/([-A-Za-z0-9._~!$&()*+,;=:/]|%[0-9A-Fa-f]{2})*)?$
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a URL that starts with http:// or https://
+                              rule: self.matches(r'^https?://')
+                            - message: 'a URL must not hold credentials: keep them in a Secret, and write an @ in a path as %40'
+                              rule: '!self.matches(r''@'')'
+                            - message: 'write the URL without a ? or # part'
+                              rule: '!self.matches(r''[?#]'')'
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                      required:
+                      - urls
+                      - index
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set basicAuth or apiKey, not both
+                        rule: '!has(self.basicAuth) || !has(self.apiKey)'
+                      - message: 'tls has no effect on an http:// URL: write https://, or remove tls'
+                        rule: '!has(self.tls) || !self.urls.exists(url, url.startsWith(''http:''))'
                     file:
                       description: Appends JSON lines to a file. Outside a cluster only.
                       properties:
+                        maxFiles:
+                          description: 'How many rotated files are kept; older ones are deleted. Default: all.'
+                          format: int32
+                          maximum: 100000
+                          minimum: 1
+                          type: integer
+                        maxSize:
+                          description: 'The size at which the file is rotated, from 1Ki to 1Pi. Default: never.'
+                          maxLength: 32
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a size from 1Ki to 1Pi, such as 100Mi
+                            rule: 'type(self) == int ? self >= 1024 && self <= 1125899906842624 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                         path:
-                          description: The file to append to.
+                          description: The file to append to, or a template such as out/%{kubernetes.namespace}.ndjson.
                           maxLength: 1024
                           type: string
                           x-kubernetes-validations:
@@ -1361,9 +1687,25 @@ spec:
                       required:
                       - path
                       type: object
+                      x-kubernetes-validations:
+                      - message: maxFiles needs maxSize, without which the file is never rotated
+                        rule: '!has(self.maxFiles) || has(self.maxSize)'
+                    giveUpAfter:
+                      description: 'Makes dead letters of events that have been retried for this long, from 1s to 8760h. Default: never.'
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a duration from 1s to 8760h, such as 30m or 72h
+                        rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('8760h')
                     kafka:
-                      description: Sends each event to a Kafka topic, as JSON.
+                      description: Produces events to Kafka.
                       properties:
+                        acks:
+                          description: 'All waits for every in-sync replica. Leader waits only for the leader, and loses what a failing leader has not replicated. Default: All.'
+                          enum:
+                          - All
+                          - Leader
+                          type: string
                         brokers:
                           description: Brokers to start from, each as host:port.
                           items:
@@ -1375,6 +1717,12 @@ spec:
                           maxItems: 32
                           minItems: 1
                           type: array
+                        codec:
+                          description: 'Json sends the whole event, and Text only the bytes of its message. Default: Json.'
+                          enum:
+                          - Json
+                          - Text
+                          type: string
                         compression:
                           description: 'How batches are compressed. Default: Lz4.'
                           enum:
@@ -1384,19 +1732,507 @@ spec:
                           - Lz4
                           - Zstd
                           type: string
+                        fallbackTopic:
+                          description: Takes the events whose templated topic is missing, forbidden or invalid. Needed with a template.
+                          maxLength: 249
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a plain name here, not a template
+                            rule: '!self.matches(r''%\{'')'
+                          - message: use letters, digits, dots, underscores and hyphens, such as logs
+                            rule: self.matches(r'^[-A-Za-z0-9._]+$')
+                          - message: 'Kafka forbids the names . and ..: write another'
+                            rule: '!self.matches(r''^\.\.?$'')'
+                        headers:
+                          additionalProperties:
+                            maxLength: 1024
+                            type: string
+                          description: Record headers. The values are templates.
+                          maxProperties: 32
+                          type: object
+                        key:
+                          description: 'A template for the record''s key, which then chooses the partition. Default: what partitioning gives.'
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a key that is not empty, such as %{kubernetes.pod.uid}, or leave it out
+                            rule: self != ''
                         partitioning:
                           description: 'BySource keeps each container or file on one partition, in order. Spread uses all partitions and keeps no order. Default: BySource.'
                           enum:
                           - BySource
                           - Spread
                           type: string
+                        properties:
+                          additionalProperties:
+                            maxLength: 1024
+                            type: string
+                          description: Further settings of librdkafka. Those that would break the delivery guarantee, hold a credential or run code are refused.
+                          maxProperties: 64
+                          type: object
+                        sasl:
+                          description: Authenticates with SASL.
+                          properties:
+                            mechanism:
+                              description: How to authenticate. Plain sends the password as it is, so use it with tls.
+                              enum:
+                              - Plain
+                              - ScramSha256
+                              - ScramSha512
+                              - OAuthBearer
+                              type: string
+                            oauth:
+                              description: For OAuthBearer.
+                              properties:
+                                clientId:
+                                  description: The client's name at the issuer.
+                                  maxLength: 512
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a name that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                                clientSecret:
+                                  description: 'Where a confidential value is kept: exactly one of these. It is read again when it changes.'
+                                  properties:
+                                    file:
+                                      description: A file. Outside a cluster only.
+                                      maxLength: 1024
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a path that is not empty and has no control characters
+                                        rule: self.matches(r'^[^\x00-\x1f]+$')
+                                    secretKeyRef:
+                                      description: A key of a Secret in the operator's namespace.
+                                      properties:
+                                        key:
+                                          description: The key within its data.
+                                          maxLength: 253
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                            rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                        name:
+                                          description: The object's name.
+                                          maxLength: 253
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                            rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                      required:
+                                      - name
+                                      - key
+                                      type: object
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set exactly one of secretKeyRef and file
+                                    rule: has(self.secretKeyRef) != has(self.file)
+                                  - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                    rule: '!has(self.file)'
+                                scope:
+                                  description: Scopes to ask for, with spaces between.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write scopes in ASCII with one space between them, or leave the field out
+                                    rule: self.matches(r'^[!-~]+( [!-~]+)*$')
+                                tls:
+                                  description: TLS towards the token's issuer.
+                                  properties:
+                                    ca:
+                                      description: The authorities to trust, in place of the public ones.
+                                      properties:
+                                        configMapKeyRef:
+                                          description: A key of a ConfigMap in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                        rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                    certificate:
+                                      description: The client's certificate and its chain. Needs key.
+                                      properties:
+                                        configMapKeyRef:
+                                          description: A key of a ConfigMap in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                        rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                    key:
+                                      description: The private key of the client's certificate, as unencrypted PEM.
+                                      properties:
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef and file
+                                        rule: has(self.secretKeyRef) != has(self.file)
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: 'certificate and key go together: set both or neither; an authority goes in ca'
+                                    rule: has(self.certificate) == has(self.key)
+                                tokenUrl:
+                                  description: The issuer's token endpoint.
+                                  maxLength: 512
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a URL that starts with http:// or https://
+                                    rule: self.matches(r'^https?://')
+                                  - message: 'a URL must not hold credentials: keep them in a Secret, and write an @ in a path as %40'
+                                    rule: '!self.matches(r''@'')'
+                                  - message: 'write the URL without a ? or # part'
+                                    rule: '!self.matches(r''[?#]'')'
+                                  - message: write one URL with a host and perhaps a port and a path, such as https://search:9200
+                                    rule: self.matches(r'^https?://([A-Za-z0-9_][-A-Za-z0-9_.]*|\[[0-9A-Fa-f:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/([-A-Za-z0-9._~!$&()*+,;=:/]|%[0-9A-Fa-f]{2})*)?$')
+                              required:
+                              - tokenUrl
+                              - clientId
+                              - clientSecret
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'tls has no effect on an http:// tokenUrl: write https://, or remove tls'
+                                rule: '!has(self.tls) || !self.tokenUrl.startsWith(''http:'')'
+                            password:
+                              description: For Plain and the two Scram mechanisms.
+                              properties:
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and file
+                                rule: has(self.secretKeyRef) != has(self.file)
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            username:
+                              description: For Plain and the two Scram mechanisms.
+                              maxLength: 512
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a name that is not empty and has no control characters
+                                rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                          required:
+                          - mechanism
+                          type: object
+                          x-kubernetes-validations:
+                          - message: Plain, ScramSha256 and ScramSha512 need username and password, and take no oauth
+                            rule: self.mechanism == 'OAuthBearer' || (has(self.username) && has(self.password) && !has(self.oauth))
+                          - message: OAuthBearer needs oauth, and takes no username or password
+                            rule: self.mechanism != 'OAuthBearer' || (has(self.oauth) && !has(self.username) && !has(self.password))
+                        tls:
+                          description: 'Connects with TLS. For the public authorities write tls: {}.'
+                          properties:
+                            ca:
+                              description: The authorities to trust, in place of the public ones.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            certificate:
+                              description: The client's certificate and its chain. Needs key.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            key:
+                              description: The private key of the client's certificate, as unencrypted PEM.
+                              properties:
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and file
+                                rule: has(self.secretKeyRef) != has(self.file)
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'certificate and key go together: set both or neither; an authority goes in ca'
+                            rule: has(self.certificate) == has(self.key)
                         topic:
-                          description: The topic's name.
+                          description: The topic's name, or a template such as logs-%{kubernetes.namespace}.
                           maxLength: 249
                           type: string
                           x-kubernetes-validations:
-                          - message: 'topic templates are not supported: write a plain name, such as logs'
-                            rule: '!self.matches(r''%\{'')'
                           - message: use letters, digits, dots, underscores and hyphens, such as logs
                             rule: self.matches(r'^[-A-Za-z0-9._]+$|%\{')
                           - message: 'Kafka forbids the names . and ..: write another'
@@ -1405,6 +2241,202 @@ spec:
                       - brokers
                       - topic
                       type: object
+                      x-kubernetes-validations:
+                      - message: a templated topic needs fallbackTopic, for the events whose topic is missing, forbidden or invalid
+                        rule: '!self.topic.contains(''%{'') || has(self.fallbackTopic)'
+                      - message: 'fallbackTopic is used only with a templated topic: remove it'
+                        rule: self.topic.contains('%{') || !has(self.fallbackTopic)
+                      - message: 'a key chooses the partition, so it cannot go with partitioning: Spread; remove one'
+                        rule: '!has(self.key) || !has(self.partitioning) || self.partitioning != ''Spread'''
+                    logstash:
+                      description: Sends events to Logstash's beats input.
+                      properties:
+                        compressionLevel:
+                          description: 'The zlib level, from 0 for none to 9. Default: 1.'
+                          format: int32
+                          maximum: 9
+                          minimum: 0
+                          type: integer
+                        hosts:
+                          description: Servers, each as host:port. Batches are spread over those that answer.
+                          items:
+                            maxLength: 259
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write one server per item as host:port, such as logstash:5044 or [::1]:5044
+                              rule: self.matches(r'^([A-Za-z0-9_][-A-Za-z0-9_.]*|\[[0-9A-Fa-f:.]+\]):([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])$')
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                        tls:
+                          description: 'Connects with TLS. For the public authorities write tls: {}.'
+                          properties:
+                            ca:
+                              description: The authorities to trust, in place of the public ones.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            certificate:
+                              description: The client's certificate and its chain. Needs key.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            key:
+                              description: The private key of the client's certificate, as unencrypted PEM.
+                              properties:
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and file
+                                rule: has(self.secretKeyRef) != has(self.file)
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'certificate and key go together: set both or neither; an authority goes in ca'
+                            rule: has(self.certificate) == has(self.key)
+                      required:
+                      - hosts
+                      type: object
+                    maxInFlight:
+                      description: 'How many batches may be unanswered at once, from 1 to 256. With 1, delivery is synchronous and strictly ordered. Default: 256 for kafka, 4 for each address of the others.'
+                      format: int32
+                      maximum: 256
+                      minimum: 1
+                      type: integer
                     name:
                       description: Names the output in metrics and logs, and its cursor in the spool.
                       maxLength: 63
@@ -1451,9 +2483,9 @@ spec:
                                 - message: write up to 16 keys with dots between them, such as json.user.name
                                   rule: self.matches(r'^([^.]+(\.[^.]+){0,15})?$')
                                 - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                                  rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                  rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                                 - message: 'a log''s content must not pass for kubernetes metadata: name another field'
-                                  rule: '!self.matches(r''^kubernetes($|\.)'')'
+                                  rule: self != 'kubernetes' && !self.startsWith('kubernetes.')
                             type: object
                           parseLogfmt:
                             description: Parses key=value pairs. The default target is logfmt.
@@ -1473,9 +2505,9 @@ spec:
                                 - message: write up to 16 keys with dots between them, such as json.user.name
                                   rule: self.matches(r'^([^.]+(\.[^.]+){0,15})?$')
                                 - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                                  rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                  rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                                 - message: 'a log''s content must not pass for kubernetes metadata: name another field'
-                                  rule: '!self.matches(r''^kubernetes($|\.)'')'
+                                  rule: self != 'kubernetes' && !self.startsWith('kubernetes.')
                             type: object
                           parseRegex:
                             description: Makes fields of a regular expression's named groups. The default target is regex.
@@ -1493,7 +2525,7 @@ spec:
                                 type: string
                                 x-kubernetes-validations:
                                 - message: write a regular expression that is not empty
-                                  rule: '!self.matches(r''^$'')'
+                                  rule: self != ''
                               target:
                                 description: Where the parsed fields go. "" merges them into the event itself.
                                 maxLength: 256
@@ -1502,9 +2534,9 @@ spec:
                                 - message: write up to 16 keys with dots between them, such as json.user.name
                                   rule: self.matches(r'^([^.]+(\.[^.]+){0,15})?$')
                                 - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                                  rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                  rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                                 - message: 'a log''s content must not pass for kubernetes metadata: name another field'
-                                  rule: '!self.matches(r''^kubernetes($|\.)'')'
+                                  rule: self != 'kubernetes' && !self.startsWith('kubernetes.')
                             required:
                             - pattern
                             type: object
@@ -1515,12 +2547,11 @@ spec:
                                 description: Paths whose values are secret.
                                 items:
                                   maxLength: 256
+                                  pattern: ^[^.]+(\.[^.]+){0,15}$
                                   type: string
                                   x-kubernetes-validations:
-                                  - message: write up to 16 keys with dots between them, such as json.user.name
-                                    rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
                                   - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                                    rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                    rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                                 maxItems: 32
                                 minItems: 1
                                 type: array
@@ -1531,7 +2562,7 @@ spec:
                                   type: string
                                   x-kubernetes-validations:
                                   - message: write a regular expression that is not empty
-                                    rule: '!self.matches(r''^$'')'
+                                    rule: self != ''
                                 maxItems: 16
                                 minItems: 1
                                 type: array
@@ -1550,12 +2581,11 @@ spec:
                                 description: Paths to remove, with all that is below them.
                                 items:
                                   maxLength: 256
+                                  pattern: ^[^.]+(\.[^.]+){0,15}$
                                   type: string
                                   x-kubernetes-validations:
-                                  - message: write up to 16 keys with dots between them, such as json.user.name
-                                    rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
                                   - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                                    rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                    rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                                 maxItems: 32
                                 minItems: 1
                                 type: array
@@ -1573,7 +2603,7 @@ spec:
                                 - message: write up to 16 keys with dots between them, such as json.user.name
                                   rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
                                 - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                                  rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                  rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                               to:
                                 description: Its new path. A field that exists is replaced.
                                 maxLength: 256
@@ -1582,9 +2612,9 @@ spec:
                                 - message: write up to 16 keys with dots between them, such as json.user.name
                                   rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
                                 - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                                  rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                                  rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                                 - message: 'a log''s content must not pass for kubernetes metadata: name another field'
-                                  rule: '!self.matches(r''^kubernetes($|\.)'')'
+                                  rule: self != 'kubernetes' && !self.startsWith('kubernetes.')
                             required:
                             - from
                             - to
@@ -1635,17 +2665,15 @@ spec:
                                     field:
                                       description: A path with dots, such as kubernetes.namespace.
                                       maxLength: 256
+                                      pattern: ^[^.]+(\.[^.]+){0,15}$
                                       type: string
-                                      x-kubernetes-validations:
-                                      - message: write up to 16 keys with dots between them, such as json.user.name
-                                        rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
                                     matches:
                                       description: A regular expression that matches somewhere in the field's text.
                                       maxLength: 1024
                                       type: string
                                       x-kubernetes-validations:
                                       - message: write a regular expression that is not empty
-                                        rule: '!self.matches(r''^$'')'
+                                        rule: self != ''
                                   required:
                                   - field
                                   type: object
@@ -1670,17 +2698,15 @@ spec:
                                     field:
                                       description: A path with dots, such as kubernetes.namespace.
                                       maxLength: 256
+                                      pattern: ^[^.]+(\.[^.]+){0,15}$
                                       type: string
-                                      x-kubernetes-validations:
-                                      - message: write up to 16 keys with dots between them, such as json.user.name
-                                        rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
                                     matches:
                                       description: A regular expression that matches somewhere in the field's text.
                                       maxLength: 1024
                                       type: string
                                       x-kubernetes-validations:
                                       - message: write a regular expression that is not empty
-                                        rule: '!self.matches(r''^$'')'
+                                        rule: self != ''
                                   required:
                                   - field
                                   type: object
@@ -1705,17 +2731,15 @@ spec:
                                     field:
                                       description: A path with dots, such as kubernetes.namespace.
                                       maxLength: 256
+                                      pattern: ^[^.]+(\.[^.]+){0,15}$
                                       type: string
-                                      x-kubernetes-validations:
-                                      - message: write up to 16 keys with dots between them, such as json.user.name
-                                        rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
                                     matches:
                                       description: A regular expression that matches somewhere in the field's text.
                                       maxLength: 1024
                                       type: string
                                       x-kubernetes-validations:
                                       - message: write a regular expression that is not empty
-                                        rule: '!self.matches(r''^$'')'
+                                        rule: self != ''
                                   required:
                                   - field
                                   type: object
@@ -1735,9 +2759,19 @@ spec:
                           rule: '(has(self.parseJson) ? 1 : 0) + (has(self.parseLogfmt) ? 1 : 0) + (has(self.parseRegex) ? 1 : 0) + (has(self.timestamp) ? 1 : 0) + (has(self.addFields) ? 1 : 0) + (has(self.removeFields) ? 1 : 0) + (has(self.rename) ? 1 : 0) + (has(self.redact) ? 1 : 0) + (has(self.drop) ? 1 : 0) == 1'
                       maxItems: 16
                       type: array
+                    required:
+                      description: 'With false, the output never holds up the others: when the spool needs room it skips ahead, and that is counted. Default: true.'
+                      type: boolean
                     stdout:
                       description: Prints JSON lines to the agent's standard output.
                       type: object
+                    timeout:
+                      description: 'How long a batch may go unanswered before it is sent again, from 1s to 1h. Default: 30s.'
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a duration from 1s to 1h, such as 30s or 2m
+                        rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('1h')
                     when:
                       description: 'Which events the output gets, tested after the pipeline''s processors and before its own. Default: all.'
                       properties:
@@ -1766,7 +2800,7 @@ spec:
                                 type: string
                                 x-kubernetes-validations:
                                 - message: write a regular expression that is not empty
-                                  rule: '!self.matches(r''^$'')'
+                                  rule: self != ''
                             required:
                             - field
                             type: object
@@ -1801,7 +2835,7 @@ spec:
                                 type: string
                                 x-kubernetes-validations:
                                 - message: write a regular expression that is not empty
-                                  rule: '!self.matches(r''^$'')'
+                                  rule: self != ''
                             required:
                             - field
                             type: object
@@ -1836,7 +2870,7 @@ spec:
                                 type: string
                                 x-kubernetes-validations:
                                 - message: write a regular expression that is not empty
-                                  rule: '!self.matches(r''^$'')'
+                                  rule: self != ''
                             required:
                             - field
                             type: object
@@ -1854,9 +2888,9 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: 'set exactly one of kafka, file and stdout; for the last write stdout: {}'
-                    rule: '(has(self.kafka) ? 1 : 0) + (has(self.file) ? 1 : 0) + (has(self.stdout) ? 1 : 0) == 1'
-                  - message: 'a file output works only outside a cluster: use kafka or stdout'
+                  - message: 'set exactly one of kafka, elasticsearch, logstash, file and stdout; for the last write stdout: {}'
+                    rule: '(has(self.kafka) ? 1 : 0) + (has(self.elasticsearch) ? 1 : 0) + (has(self.logstash) ? 1 : 0) + (has(self.file) ? 1 : 0) + (has(self.stdout) ? 1 : 0) == 1'
+                  - message: 'a file output works only outside a cluster: use another kind'
                     rule: '!has(self.file)'
                 maxItems: 16
                 minItems: 1
@@ -1864,6 +2898,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: 'at least one output must be required, or nothing would keep events in the spool: remove a required: false'
+                  rule: self.exists(o, !has(o.required) || o.required)
               processors:
                 description: Steps that shape each event on its way from the spool to every output, in order.
                 items:
@@ -1903,9 +2940,9 @@ spec:
                           - message: write up to 16 keys with dots between them, such as json.user.name
                             rule: self.matches(r'^([^.]+(\.[^.]+){0,15})?$')
                           - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                            rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                            rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                           - message: 'a log''s content must not pass for kubernetes metadata: name another field'
-                            rule: '!self.matches(r''^kubernetes($|\.)'')'
+                            rule: self != 'kubernetes' && !self.startsWith('kubernetes.')
                       type: object
                     parseLogfmt:
                       description: Parses key=value pairs. The default target is logfmt.
@@ -1925,9 +2962,9 @@ spec:
                           - message: write up to 16 keys with dots between them, such as json.user.name
                             rule: self.matches(r'^([^.]+(\.[^.]+){0,15})?$')
                           - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                            rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                            rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                           - message: 'a log''s content must not pass for kubernetes metadata: name another field'
-                            rule: '!self.matches(r''^kubernetes($|\.)'')'
+                            rule: self != 'kubernetes' && !self.startsWith('kubernetes.')
                       type: object
                     parseRegex:
                       description: Makes fields of a regular expression's named groups. The default target is regex.
@@ -1945,7 +2982,7 @@ spec:
                           type: string
                           x-kubernetes-validations:
                           - message: write a regular expression that is not empty
-                            rule: '!self.matches(r''^$'')'
+                            rule: self != ''
                         target:
                           description: Where the parsed fields go. "" merges them into the event itself.
                           maxLength: 256
@@ -1954,9 +2991,9 @@ spec:
                           - message: write up to 16 keys with dots between them, such as json.user.name
                             rule: self.matches(r'^([^.]+(\.[^.]+){0,15})?$')
                           - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                            rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                            rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                           - message: 'a log''s content must not pass for kubernetes metadata: name another field'
-                            rule: '!self.matches(r''^kubernetes($|\.)'')'
+                            rule: self != 'kubernetes' && !self.startsWith('kubernetes.')
                       required:
                       - pattern
                       type: object
@@ -1972,7 +3009,7 @@ spec:
                             - message: write up to 16 keys with dots between them, such as json.user.name
                               rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
                             - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                              rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                              rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                           maxItems: 32
                           minItems: 1
                           type: array
@@ -1983,7 +3020,7 @@ spec:
                             type: string
                             x-kubernetes-validations:
                             - message: write a regular expression that is not empty
-                              rule: '!self.matches(r''^$'')'
+                              rule: self != ''
                           maxItems: 16
                           minItems: 1
                           type: array
@@ -2007,7 +3044,7 @@ spec:
                             - message: write up to 16 keys with dots between them, such as json.user.name
                               rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
                             - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                              rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                              rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                           maxItems: 32
                           minItems: 1
                           type: array
@@ -2025,7 +3062,7 @@ spec:
                           - message: write up to 16 keys with dots between them, such as json.user.name
                             rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
                           - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                            rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                            rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                         to:
                           description: Its new path. A field that exists is replaced.
                           maxLength: 256
@@ -2034,9 +3071,9 @@ spec:
                           - message: write up to 16 keys with dots between them, such as json.user.name
                             rule: self.matches(r'^[^.]+(\.[^.]+){0,15}$')
                           - message: 'event.id must stay as it is, so that resends can be recognised: name another field'
-                            rule: '!self.matches(r''^event($|\.id($|\.))'')'
+                            rule: self != 'event' && self != 'event.id' && !self.startsWith('event.id.')
                           - message: 'a log''s content must not pass for kubernetes metadata: name another field'
-                            rule: '!self.matches(r''^kubernetes($|\.)'')'
+                            rule: self != 'kubernetes' && !self.startsWith('kubernetes.')
                       required:
                       - from
                       - to
@@ -2097,7 +3134,7 @@ spec:
                                 type: string
                                 x-kubernetes-validations:
                                 - message: write a regular expression that is not empty
-                                  rule: '!self.matches(r''^$'')'
+                                  rule: self != ''
                             required:
                             - field
                             type: object
@@ -2132,7 +3169,7 @@ spec:
                                 type: string
                                 x-kubernetes-validations:
                                 - message: write a regular expression that is not empty
-                                  rule: '!self.matches(r''^$'')'
+                                  rule: self != ''
                             required:
                             - field
                             type: object
@@ -2167,7 +3204,7 @@ spec:
                                 type: string
                                 x-kubernetes-validations:
                                 - message: write a regular expression that is not empty
-                                  rule: '!self.matches(r''^$'')'
+                                  rule: self != ''
                             required:
                             - field
                             type: object

@@ -1,5 +1,9 @@
 //! Formats of text, each with the message that a user gets from the API server and from `check`.
 
+mod destinations;
+
+pub use destinations::*;
+
 #[derive(Clone, Copy)]
 pub struct Format {
     pub max_length: usize,
@@ -7,7 +11,7 @@ pub struct Format {
 }
 
 /// A regular expression that text must match, or must not.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Test<'a> {
     Require(&'a str),
     Forbid(&'a str),
@@ -36,6 +40,8 @@ impl<'a> Test<'a> {
 pub const DNS_LABEL_PATTERN: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 pub const QUANTITY_PATTERN: &str =
     r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$";
+
+pub const IS_NOT_EMPTY: Test = Forbid("^$");
 
 pub const NAME: Format = Format {
     max_length: 63,
@@ -75,32 +81,6 @@ pub const HOST_PATH: Format = Format {
             "write an absolute folder below /, such as /var/lib/spoolship",
         ),
         (Forbid(r"/\.\.?(/|$)"), "write the folder without . or .."),
-    ],
-};
-
-pub const BROKER: Format = Format {
-    max_length: 259,
-    tests: &[(
-        Require(concat!(
-            r"^([A-Za-z0-9_][-A-Za-z0-9_.]*|\[[0-9A-Fa-f:.]+\]):",
-            "([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])$"
-        )),
-        "write one broker per item as host:port, such as kafka:9092 or [::1]:9092",
-    )],
-};
-
-pub const TOPIC: Format = Format {
-    max_length: 249,
-    tests: &[
-        (
-            // A template is for `validate` to parse.
-            Require(r"^[-A-Za-z0-9._]+$|%\{"),
-            "use letters, digits, dots, underscores and hyphens, such as logs",
-        ),
-        (
-            Forbid(r"^\.\.?$"),
-            "Kafka forbids the names . and ..: write another",
-        ),
     ],
 };
 
@@ -187,7 +167,7 @@ pub const ANNOTATION_PATTERN: Format = Format {
 /// The syntax is not CEL's, so only `validate` can check it.
 pub const REGEX: Format = Format {
     max_length: 1024,
-    tests: &[(Forbid("^$"), "write a regular expression that is not empty")],
+    tests: &[(IS_NOT_EMPTY, "write a regular expression that is not empty")],
 };
 
 pub const TIME: Format = Format {
@@ -205,11 +185,11 @@ const IS_FIELD: (Test, &str) = (
     Require(r"^[^.]+(\.[^.]+){0,15}$"),
     "write up to 16 keys with dots between them, such as json.user.name",
 );
-const SPARES_ID: (Test, &str) = (
+pub const SPARES_ID: (Test, &str) = (
     Forbid(r"^event($|\.id($|\.))"),
     "event.id must stay as it is, so that resends can be recognised: name another field",
 );
-const SPARES_KUBERNETES: (Test, &str) = (
+pub const SPARES_KUBERNETES: (Test, &str) = (
     Forbid(r"^kubernetes($|\.)"),
     "a log's content must not pass for kubernetes metadata: name another field",
 );

@@ -1,5 +1,6 @@
 //! The OpenAPI schema of the types, and the transforms with which their fields describe themselves.
 
+pub mod budget;
 pub mod formats;
 pub mod rules;
 
@@ -81,7 +82,8 @@ fn add_rule(schema: &mut Schema, cel: &str, message: &str) {
     }
 }
 
-/// Gives a string a format. It becomes CEL, since a `pattern` cannot have a message.
+/// Gives a string a format. It becomes CEL, since a `pattern` cannot have a message, unless
+/// [`budget`] finds that too costly.
 pub fn text(format: Format) -> impl FnMut(&mut Schema) {
     move |schema| {
         schema.insert("maxLength".into(), format.max_length.into());

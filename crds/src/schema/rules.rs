@@ -147,3 +147,107 @@ pub const ONE_TEST_KIND: Rule = Rule {
     cel: "(has(self.equals) ? 1 : 0) + (has(self.matches) ? 1 : 0) + (has(self.exists) ? 1 : 0) == 1",
     message: "set exactly one of equals, matches and exists",
 };
+
+pub const SOME_REQUIRED_OUTPUT: Rule = Rule {
+    cel: "self.exists(o, !has(o.required) || o.required)",
+    message: "at least one output must be required, or nothing would keep events in the spool: \
+              remove a required: false",
+};
+
+pub const SEND_TIMEOUT: Rule = Rule {
+    cel: "self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') \
+          && duration(self) >= duration('1s') && duration(self) <= duration('1h')",
+    message: "write a duration from 1s to 1h, such as 30s or 2m",
+};
+
+pub const GIVE_UP_AFTER: Rule = Rule {
+    cel: "self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') \
+          && duration(self) >= duration('1s') && duration(self) <= duration('8760h')",
+    message: "write a duration from 1s to 8760h, such as 30m or 72h",
+};
+
+pub const DEAD_LETTERS_SIZE: Rule = Rule {
+    cel: "type(self) == int ? self >= 65536 && self <= 1125899906842624 \
+          : !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) \
+          && !quantity(self).isLessThan(quantity('64Ki')) \
+          && !quantity(self).isGreaterThan(quantity('1Pi'))",
+    message: "write a size from 64Ki to 1Pi, such as 256Mi",
+};
+
+pub const FILE_SIZE: Rule = Rule {
+    cel: "type(self) == int ? self >= 1024 && self <= 1125899906842624 \
+          : !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) \
+          && !quantity(self).isLessThan(quantity('1Ki')) \
+          && !quantity(self).isGreaterThan(quantity('1Pi'))",
+    message: "write a size from 1Ki to 1Pi, such as 100Mi",
+};
+
+pub const MAX_FILES: Rule = Rule {
+    cel: "!has(self.maxFiles) || has(self.maxSize)",
+    message: "maxFiles needs maxSize, without which the file is never rotated",
+};
+
+pub const FALLBACK_NEEDED: Rule = Rule {
+    cel: "!self.topic.contains('%{') || has(self.fallbackTopic)",
+    message: "a templated topic needs fallbackTopic, for the events whose topic is missing, \
+              forbidden or invalid",
+};
+
+pub const FALLBACK_UNUSED: Rule = Rule {
+    cel: "self.topic.contains('%{') || !has(self.fallbackTopic)",
+    message: "fallbackTopic is used only with a templated topic: remove it",
+};
+
+pub const KEY_OR_SPREAD: Rule = Rule {
+    cel: "!has(self.key) || !has(self.partitioning) || self.partitioning != 'Spread'",
+    message: "a key chooses the partition, so it cannot go with partitioning: Spread; remove one",
+};
+
+pub const PASSWORD_FIELDS: Rule = Rule {
+    cel: "self.mechanism == 'OAuthBearer' \
+          || (has(self.username) && has(self.password) && !has(self.oauth))",
+    message: "Plain, ScramSha256 and ScramSha512 need username and password, and take no oauth",
+};
+
+pub const OAUTH_FIELDS: Rule = Rule {
+    cel: "self.mechanism != 'OAuthBearer' \
+          || (has(self.oauth) && !has(self.username) && !has(self.password))",
+    message: "OAuthBearer needs oauth, and takes no username or password",
+};
+
+pub const TOKEN_TLS: Rule = Rule {
+    cel: "!has(self.tls) || !self.tokenUrl.startsWith('http:')",
+    message: "tls has no effect on an http:// tokenUrl: write https://, or remove tls",
+};
+
+pub const SEARCH_TLS: Rule = Rule {
+    cel: "!has(self.tls) || !self.urls.exists(url, url.startsWith('http:'))",
+    message: "tls has no effect on an http:// URL: write https://, or remove tls",
+};
+
+pub const ONE_HTTP_AUTH: Rule = Rule {
+    cel: "!has(self.basicAuth) || !has(self.apiKey)",
+    message: "set basicAuth or apiKey, not both",
+};
+
+pub const CERTIFICATE_AND_KEY: Rule = Rule {
+    cel: "has(self.certificate) == has(self.key)",
+    message: "certificate and key go together: set both or neither; an authority goes in ca",
+};
+
+pub const ONE_SECRET_SOURCE: Rule = Rule {
+    cel: "has(self.secretKeyRef) != has(self.file)",
+    message: "set exactly one of secretKeyRef and file",
+};
+
+pub const ONE_CERTIFICATE_SOURCE: Rule = Rule {
+    cel: "(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) \
+          + (has(self.file) ? 1 : 0) == 1",
+    message: "set exactly one of secretKeyRef, configMapKeyRef and file",
+};
+
+/// A file could be the agent's own token, which the output would then send to its destination.
+pub const NO_FILE_SOURCE: Rule = Rule {
+    cel: "!has(self.file)",
+    message: "file works only outside a cluster: put it in a Secret and use secretKeyRef",
+};

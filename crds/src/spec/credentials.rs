@@ -3,23 +3,27 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::schema::{formats, rule, rules, text};
 use crate::{AGENT_CONFIG_MAPS_DIR, AGENT_SECRETS_DIR};
 
 /// Where a confidential value is kept: exactly one of these. It is read again when it changes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = rule(rules::ONE_SECRET_SOURCE), transform = rule(rules::NO_FILE_SOURCE))]
 pub struct SecretSource {
     /// A key of a Secret in the operator's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_key_ref: Option<KeyRef>,
     /// A file. Outside a cluster only.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = text(formats::PATH))]
     pub file: Option<String>,
 }
 
 /// Where certificates are kept, as PEM: exactly one of these. They are read again when they change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = rule(rules::ONE_CERTIFICATE_SOURCE), transform = rule(rules::NO_FILE_SOURCE))]
 pub struct CertificateSource {
     /// A key of a Secret in the operator's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -29,12 +33,17 @@ pub struct CertificateSource {
     pub config_map_key_ref: Option<KeyRef>,
     /// A file. Outside a cluster only.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = text(formats::PATH))]
     pub file: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct KeyRef {
+    /// The object's name.
+    #[schemars(transform = text(formats::SOURCE_NAME))]
     pub name: String,
+    /// The key within its data.
+    #[schemars(transform = text(formats::SOURCE_KEY))]
     pub key: String,
 }
 
@@ -88,6 +97,7 @@ impl CertificateSource {
 
 /// TLS towards a server, whose certificate and name are always checked.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = rule(rules::CERTIFICATE_AND_KEY))]
 pub struct ClientTls {
     /// The authorities to trust, in place of the public ones.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,6 +120,8 @@ impl ClientTls {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BasicAuth {
+    /// The user's name.
+    #[schemars(transform = text(formats::BASIC_USER))]
     pub username: String,
     pub password: SecretSource,
 }

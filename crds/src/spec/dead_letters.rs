@@ -3,6 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::quantity_or;
+use crate::schema::{rule, rules};
 
 const DEFAULT_MAX_SIZE_BYTES: u64 = 256 << 20;
 
@@ -11,6 +12,7 @@ const DEFAULT_MAX_SIZE_BYTES: u64 = 256 << 20;
 pub struct DeadLettersSpec {
     /// The most disk that dead letters use on each node, from 64Ki to 1Pi. Default: 256Mi.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = rule(rules::DEAD_LETTERS_SIZE))]
     pub max_size: Option<Quantity>,
     /// What a full store does. Block stops the output at its next rejected event; DropOldest
     /// discards the oldest dead letters and counts them. Default: Block.

@@ -4,27 +4,31 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ClientTls, Location, SecretSource};
-use crate::schema::{each, formats, text};
+use crate::schema::{each, formats, limit, rule, rules, text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = rule(rules::FALLBACK_NEEDED), transform = rule(rules::FALLBACK_UNUSED), transform = rule(rules::KEY_OR_SPREAD))]
 pub struct KafkaOutput {
     /// Brokers to start from, each as host:port.
     #[schemars(length(min = 1, max = 32), transform = each(formats::BROKER))]
     pub brokers: Vec<String>,
     /// The topic's name, or a template such as logs-%{kubernetes.namespace}.
-    #[schemars(transform = text(formats::TOPIC))]
+    #[schemars(transform = text(formats::TOPIC_TEMPLATE))]
     pub topic: String,
     /// Takes the events whose templated topic is missing, forbidden or invalid. Needed with a
     /// template.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = text(formats::TOPIC))]
     pub fallback_topic: Option<String>,
     /// A template for the record's key, which then chooses the partition. Default: what
     /// partitioning gives.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = text(formats::KEY_TEMPLATE))]
     pub key: Option<String>,
     /// Record headers. The values are templates.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(transform = limit("maxProperties", 32))]
     pub headers: BTreeMap<String, String>,
     /// BySource keeps each container or file on one partition, in order. Spread uses all
     /// partitions and keeps no order. Default: BySource.
@@ -99,10 +103,13 @@ pub enum Acks {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = rule(rules::PASSWORD_FIELDS), transform = rule(rules::OAUTH_FIELDS))]
 pub struct Sasl {
+    /// How to authenticate. Plain sends the password as it is, so use it with tls.
     pub mechanism: SaslMechanism,
     /// For Plain and the two Scram mechanisms.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = text(formats::IDENTIFIER))]
     pub username: Option<String>,
     /// For Plain and the two Scram mechanisms.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -136,12 +143,18 @@ pub enum SaslMechanism {
 /// Gets tokens with OAuth 2's client credentials grant.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = rule(rules::TOKEN_TLS))]
 pub struct OAuthClient {
+    /// The issuer's token endpoint.
+    #[schemars(transform = text(formats::URL))]
     pub token_url: String,
+    /// The client's name at the issuer.
+    #[schemars(transform = text(formats::IDENTIFIER))]
     pub client_id: String,
     pub client_secret: SecretSource,
     /// Scopes to ask for, with spaces between.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = text(formats::SCOPES))]
     pub scope: Option<String>,
     /// TLS towards the token's issuer.
     #[serde(skip_serializing_if = "Option::is_none")]

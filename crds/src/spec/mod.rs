@@ -69,6 +69,7 @@ pub struct ShipperPipelineSpec {
     pub processors: Vec<Processor>,
     /// Where events go. Every output gets every event that its condition admits.
     #[schemars(length(min = 1, max = 16), transform = keyed_by_name)]
+    #[schemars(transform = rule(rules::SOME_REQUIRED_OUTPUT))]
     pub outputs: Vec<Output>,
     /// The queue on each node's disk.
     #[serde(default)]

@@ -8,7 +8,7 @@ use super::{
     BasicAuth, ClientTls, Condition, KafkaOutput, Location, Processor, SecretSource, duration_or,
     quantity_or,
 };
-use crate::schema::{formats, rule, rules, text};
+use crate::schema::{each, formats, rule, rules, text};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -40,10 +40,12 @@ pub struct Output {
     pub max_in_flight: Option<i32>,
     /// How long a batch may go unanswered before it is sent again, from 1s to 1h. Default: 30s.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), transform = rule(rules::SEND_TIMEOUT))]
     pub timeout: Option<String>,
     /// Makes dead letters of events that have been retried for this long, from 1s to 8760h.
     /// Default: never.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32), transform = rule(rules::GIVE_UP_AFTER))]
     pub give_up_after: Option<String>,
     /// Produces events to Kafka.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -112,15 +114,18 @@ impl Output {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = rule(rules::ONE_HTTP_AUTH), transform = rule(rules::SEARCH_TLS))]
 pub struct ElasticsearchOutput {
     /// Nodes of one cluster, each as http://host:port or https://host:port, perhaps with a path.
     /// Requests are spread over those that answer.
-    #[schemars(length(min = 1, max = 32))]
+    #[schemars(length(min = 1, max = 32), transform = each(formats::URL))]
     pub urls: Vec<String>,
     /// An index, alias or data stream, or a template such as logs-%{+yyyy.MM.dd}.
+    #[schemars(transform = text(formats::INDEX_TEMPLATE))]
     pub index: String,
     /// The ingest pipeline to run.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = text(formats::IDENTIFIER))]
     pub pipeline: Option<String>,
     /// How requests are compressed. Default: Gzip.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -155,7 +160,7 @@ pub enum HttpCompression {
 #[serde(rename_all = "camelCase")]
 pub struct LogstashOutput {
     /// Servers, each as host:port. Batches are spread over those that answer.
-    #[schemars(length(min = 1, max = 32))]
+    #[schemars(length(min = 1, max = 32), transform = each(formats::SERVER))]
     pub hosts: Vec<String>,
     /// The zlib level, from 0 for none to 9. Default: 1.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -168,12 +173,14 @@ pub struct LogstashOutput {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = rule(rules::MAX_FILES))]
 pub struct FileOutput {
     /// The file to append to, or a template such as out/%{kubernetes.namespace}.ndjson.
     #[schemars(transform = text(formats::PATH))]
     pub path: String,
     /// The size at which the file is rotated, from 1Ki to 1Pi. Default: never.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = rule(rules::FILE_SIZE))]
     pub max_size: Option<Quantity>,
     /// How many rotated files are kept; older ones are deleted. Default: all.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -3,18 +3,20 @@
 
 use std::path::Path;
 
-use super::Problems;
 use super::values::reads;
+use super::{Problems, credentials};
 use crate::schema::rules;
 use crate::{
-    AGENT_CONFIG_DIR, AGENT_CONTAINER_NAME, AGENT_DATA_DIR, ContainersInput, ShipperPipelineSpec,
-    fixed_folder,
+    AGENT_CONFIG_DIR, AGENT_CONFIG_MAPS_DIR, AGENT_CONTAINER_NAME, AGENT_DATA_DIR,
+    AGENT_SECRETS_DIR, ContainersInput, ShipperPipelineSpec, fixed_folder,
 };
 
 /// Paths that the image, the runtime or the agent needs: no mount may be above, at or below one.
 const RESERVED_PATHS: &[&str] = &[
     AGENT_CONFIG_DIR,
     AGENT_DATA_DIR,
+    AGENT_SECRETS_DIR,
+    AGENT_CONFIG_MAPS_DIR,
     "/bin",
     "/dev",
     "/etc/hosts",
@@ -61,6 +63,7 @@ pub fn check(spec: &ShipperPipelineSpec, problems: &mut Problems) {
         }
     }
     for (index, output) in spec.outputs.iter().enumerate() {
+        credentials::refuse_files(output, &format!("spec.outputs[{index}]"), problems);
         if output.file.is_some() {
             problems.add(
                 format!("spec.outputs[{index}].file"),

@@ -152,7 +152,7 @@ fn check_regex_set(patterns: &[String], path: &str, problems: &mut Problems) {
     }
 }
 
-fn check_size(
+pub fn check_size(
     size: Option<&Quantity>,
     bytes: RangeInclusive<u128>,
     rule: Rule,

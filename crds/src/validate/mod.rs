@@ -2,9 +2,13 @@
 //! by what a pod can mount.
 
 mod cluster;
+mod credentials;
 mod inputs;
+mod kafka_properties;
+mod outputs;
 mod processors;
 mod shape;
+mod templates;
 mod values;
 
 use std::fmt;
@@ -15,6 +19,7 @@ use schemars::Schema;
 use serde_json::{Value, json};
 
 use crate::ShipperPipeline;
+use crate::schema::rules::Rule;
 use crate::schema::{at, each, formats, schema_of, spec_schema, text};
 
 /// One thing that is wrong with a pipeline.
@@ -39,6 +44,13 @@ impl Problems {
     fn add(&mut self, path: impl Into<String>, message: impl Into<String>) {
         let (path, message) = (path.into(), message.into());
         self.0.push(Problem { path, message });
+    }
+
+    /// The twin of a CEL rule on the object at `path`.
+    fn require(&mut self, holds: bool, path: &str, rule: Rule) {
+        if !holds {
+            self.add(path, rule.message);
+        }
     }
 
     fn into_result(self) -> Result<(), Self> {

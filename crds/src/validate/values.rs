@@ -1,55 +1,28 @@
 //! Rules that parse or compare values: the twins of the CEL rules, and what CEL cannot see.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::shape::Checker;
-use super::{Problems, inputs, processors};
+use super::{Problems, inputs, outputs, processors};
 use crate::schema::{formats, rules};
 use crate::{
-    AgentSpec, FilesInput, FreeSpace, Resources, ShipperPipeline, ShipperPipelineSpec, SpoolSpec,
-    compile_globs, parse_duration, parse_quantity_millis,
+    AgentSpec, FilesInput, FreeSpace, Resources, ShipperPipeline, SpoolSpec, compile_globs,
+    parse_duration, parse_quantity_millis,
 };
 
 pub fn check(pipeline: &ShipperPipeline, checker: &mut Checker) -> Problems {
     let mut problems = Problems::default();
     inputs::check(&pipeline.spec, checker, &mut problems);
     processors::check(&pipeline.spec, checker, &mut problems);
-    check_outputs(&pipeline.spec, &mut problems);
+    outputs::check(&pipeline.spec, checker, &mut problems);
     check_spool(&pipeline.spec.spool, &mut problems);
     check_agent(&pipeline.spec.agent, &mut problems);
     check_resources(&pipeline.spec.agent.resources, &mut problems);
     check_keys(pipeline, checker, &mut problems);
     problems
-}
-
-fn check_outputs(spec: &ShipperPipelineSpec, problems: &mut Problems) {
-    let mut written = Vec::new();
-    for (index, output) in spec.outputs.iter().enumerate() {
-        let path = format!("spec.outputs[{index}]");
-        if output.kind().is_none() {
-            problems.add(&path, rules::ONE_OUTPUT_KIND.message);
-        }
-        let Some(file) = &output.file else { continue };
-        let path = format!("{path}.file.path");
-        let parts = Path::new(&file.path).components();
-        let plain: PathBuf = parts.filter(|part| *part != Component::CurDir).collect();
-        if written.contains(&plain) {
-            problems.add(path, "another output writes this file: give each its own");
-        } else if let Some(input) = spec.inputs.iter().find(|input| {
-            let reads_it = |files| reads(files, Path::new(&file.path)) || reads(files, &plain);
-            input.files.as_ref().is_some_and(reads_it)
-        }) {
-            let message = format!(
-                "input {:?} reads this file, so events would loop for ever: write elsewhere, or exclude it",
-                input.name
-            );
-            problems.add(path, message);
-        }
-        written.push(plain);
-    }
 }
 
 pub fn reads(files: &FilesInput, path: &Path) -> bool {

@@ -35,15 +35,24 @@ impl Case {
                 .replace("\\r", "\r")
                 .replace("\\uFEFF", "\u{feff}");
         }
+        let one_output = ["kafka", "elasticsearch"].into_iter().find_map(|kind| {
+            let fields = self.values(kind).next()?;
+            let address = if kind == "kafka" {
+                "brokers: ['k:1'], topic: t"
+            } else {
+                "urls: ['https://s'], index: i"
+            };
+            // Of a repeated key the last wins.
+            Some(format!("[{{name: a, {kind}: {{{address}, {fields}}}}}]"))
+        });
+        let usual_output = "[{name: k, kafka: {brokers: ['k:1'], topic: t}}]";
+        let outputs = self.values("outputs").next().or(one_output.as_deref());
         format!(
             "apiVersion: spoolship.dev/v1\nkind: ShipperPipeline\nmetadata: {{name: {}}}\n\
              spec:\n  inputs: {}\n  outputs: {}\n  {}\n",
             part("name", "case"),
             part("inputs", "[{name: pods, containers: {}}]"),
-            part(
-                "outputs",
-                "[{name: k, kafka: {brokers: ['k:1'], topic: t}}]"
-            ),
+            outputs.unwrap_or(usual_output),
             part("spec", "").replace("\\n", "\n  "),
         )
     }
