@@ -128,6 +128,36 @@ fn only_the_outermost_folders_are_mounted_and_only_the_spool_is_writable() {
 }
 
 #[test]
+fn the_named_keys_of_each_secret_and_config_map_are_mounted_once_and_optional() {
+    let secret = |name, key| json!({"secretKeyRef": {"name": name, "key": key}});
+    let ca = json!({"configMapKeyRef": {"name": "a.b", "key": "ca.crt"}});
+    let tls =
+        json!({"ca": ca, "certificate": secret("a.b", "tls.crt"), "key": secret("a.b", "tls.key")});
+    let pod = pod(json!({"outputs": [
+        {"name": "a", "logstash": {"hosts": ["l:1"], "tls": tls}},
+        {"name": "b", "elasticsearch": {"urls": ["https://s"], "index": "i", "tls": tls, "apiKey": secret("config", "k")}},
+    ]}));
+    let items = |keys: &[&str]| Value::from_iter(keys.iter().map(|k| json!({"key": k, "path": k})));
+    let volumes = [
+        json!({"name": "secret-0", "secret": {"secretName": "a.b", "items": items(&["tls.crt", "tls.key"]), "optional": true, "defaultMode": 0o400}}),
+        json!({"name": "secret-1", "secret": {"secretName": "config", "items": items(&["k"]), "optional": true, "defaultMode": 0o400}}),
+        json!({"name": "configmap-0", "configMap": {"name": "a.b", "items": items(&["ca.crt"]), "optional": true, "defaultMode": 0o400}}),
+    ];
+    assert_eq!(pod["volumes"].as_array().unwrap()[3..], volumes);
+    let mounts = [
+        ("secret-0", "/run/spoolship/secrets/a.b"),
+        ("secret-1", "/run/spoolship/secrets/config"),
+        ("configmap-0", "/run/spoolship/configmaps/a.b"),
+    ];
+    let mounts =
+        mounts.map(|(name, path)| json!({"name": name, "mountPath": path, "readOnly": true}));
+    assert_eq!(
+        pod["containers"][0]["volumeMounts"].as_array().unwrap()[3..],
+        mounts
+    );
+}
+
+#[test]
 fn the_agent_reads_back_its_part_of_the_spec() {
     let agent = json!({"terminationGracePeriodSeconds": 7, "env": [{"name": "A", "value": "b"}]});
     let config_map = built(json!({"agent": agent})).config_map;

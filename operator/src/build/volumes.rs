@@ -1,15 +1,20 @@
-//! What an agent sees of its node: its spool, and read-only the folders that its inputs name.
+//! What an agent has mounted: its spool, and read-only its manifest, the folders that its inputs
+//! name and the Secrets and ConfigMaps that its outputs name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{
-    ConfigMapVolumeSource, HostPathVolumeSource, Volume, VolumeMount,
+    ConfigMapVolumeSource, HostPathVolumeSource, KeyToPath, SecretVolumeSource, Volume, VolumeMount,
 };
 use kube::ResourceExt;
 use spoolship_crds::{
-    AGENT_CONFIG_DIR, AGENT_DATA_DIR, Input, InputKind, ShipperPipeline, fixed_folder,
+    AGENT_CONFIG_DIR, AGENT_CONFIG_MAPS_DIR, AGENT_DATA_DIR, AGENT_SECRETS_DIR, Input, InputKind,
+    Location, Output, ShipperPipeline, fixed_folder,
 };
+
+/// The agent runs as root, which owns the files.
+const OWNER_READS: i32 = 0o400;
 
 pub fn all(pipeline: &ShipperPipeline, config_map: String) -> Vec<(Volume, VolumeMount)> {
     let config = Volume {
@@ -36,7 +41,69 @@ pub fn all(pipeline: &ShipperPipeline, config_map: String) -> Vec<(Volume, Volum
             true,
         ));
     }
+    volumes.extend(credentials(&pipeline.spec.outputs));
     volumes
+}
+
+/// Each is optional, so that a missing object or key never stops the pod, and is mounted as a
+/// folder, since kubelet never updates a `subPath`. Only the keys that are named reach the pod.
+fn credentials(outputs: &[Output]) -> Vec<(Volume, VolumeMount)> {
+    let mut secrets = BTreeMap::<&str, BTreeSet<&str>>::new();
+    let mut config_maps = secrets.clone();
+    for location in outputs.iter().flat_map(Output::locations) {
+        let (objects, named) = match location {
+            Location::Secret(named) => (&mut secrets, named),
+            Location::ConfigMap(named) => (&mut config_maps, named),
+            Location::File(_) => continue,
+        };
+        objects.entry(&named.name).or_default().insert(&named.key);
+    }
+    let mut volumes = Vec::new();
+    // Numbered, since an object's name can be too long for a volume's and can have dots.
+    for (index, (name, keys)) in secrets.into_iter().enumerate() {
+        let volume = Volume {
+            name: format!("secret-{index}"),
+            secret: Some(SecretVolumeSource {
+                secret_name: Some(name.into()),
+                items: Some(files(keys)),
+                optional: Some(true),
+                default_mode: Some(OWNER_READS),
+            }),
+            ..Volume::default()
+        };
+        volumes.push(mounted(
+            volume,
+            &Path::new(AGENT_SECRETS_DIR).join(name),
+            true,
+        ));
+    }
+    for (index, (name, keys)) in config_maps.into_iter().enumerate() {
+        let volume = Volume {
+            name: format!("configmap-{index}"),
+            config_map: Some(ConfigMapVolumeSource {
+                name: name.into(),
+                items: Some(files(keys)),
+                optional: Some(true),
+                default_mode: Some(OWNER_READS),
+            }),
+            ..Volume::default()
+        };
+        volumes.push(mounted(
+            volume,
+            &Path::new(AGENT_CONFIG_MAPS_DIR).join(name),
+            true,
+        ));
+    }
+    volumes
+}
+
+fn files(keys: BTreeSet<&str>) -> Vec<KeyToPath> {
+    let file = |key: &str| KeyToPath {
+        key: key.into(),
+        path: key.into(),
+        mode: None,
+    };
+    keys.into_iter().map(file).collect()
 }
 
 /// A folder inside another is left out: it is visible already, and a mount point cannot be made
