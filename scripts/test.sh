@@ -71,6 +71,8 @@ step() {
 }
 
 require_toolchain
+# Nothing compiles without these, so their lack is no skip.
+e2e/lab/install.sh build >&2 || exit 1
 prepare linters
 if is_root; then prepare image; prepare lab; fi
 

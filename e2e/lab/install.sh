@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Installs what the tests need, or says what is missing. Running it again does nothing.
 #
-#   install.sh [--check] [linters|image|lab]...     default: all three
+#   install.sh [--check] [build|linters|image|lab]...     default: all
 #
+#   build     pkg-config and OpenSSL's headers, from Debian
 #   linters   Helm and ShellCheck, from conda-forge; needs no root
 #   image     buildah and CA certificates, from Debian
 #   lab       Kubernetes, Prometheus, Helm, Apache Kafka, and tools for networks and file systems
@@ -104,9 +105,20 @@ kafka() {
   touch "$KAFKA_DIR/.complete"
 }
 
+# librdkafka links the system's OpenSSL.
+build() {
+  pkg-config --exists openssl 2>/dev/null && return
+  can_install "Debian's pkg-config libssl-dev" root apt-get || return 0
+  apt_update
+  apt_install pkg-config libssl-dev
+}
+
 linters() { conda_packages "$LINTERS_DIR" "kubernetes-helm=$HELM_VERSION" "shellcheck=$SHELLCHECK_VERSION"; }
 
-image() { system_packages buildah=buildah update-ca-certificates=ca-certificates; }
+image() {
+  build
+  system_packages buildah=buildah update-ca-certificates=ca-certificates
+}
 
 lab() {
   linters
@@ -123,7 +135,7 @@ groups=()
 for argument; do
   case $argument in
     --check) check_only=true ;;
-    linters | image | lab) groups+=("$argument") ;;
+    build | linters | image | lab) groups+=("$argument") ;;
     *) sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2 ;;
   esac
 done
@@ -136,6 +148,7 @@ if ! $check_only; then
 fi
 for group in "${groups[@]}"; do
   case $group in
+    build) build ;;
     linters) linters ;;
     image) image ;;
     lab) lab ;;
