@@ -15,6 +15,7 @@ use pipeline::{IN_NAMESPACE, Pipeline, quiet_inputs};
 
 mod chart;
 mod pipeline;
+mod secrets;
 
 pub const TESTS: &[Test] = &[
     (
@@ -23,6 +24,10 @@ pub const TESTS: &[Test] = &[
     ),
     ("a_namesake_is_left_alone", a_namesake_is_left_alone),
     ("drift_is_corrected", drift_is_corrected),
+    (
+        "a_missing_or_wrong_secret_delays_only_its_output",
+        secrets::a_missing_or_wrong_secret_delays_only_its_output,
+    ),
     ("a_restart_writes_nothing", a_restart_writes_nothing),
     ("agent_fields_reach_the_pods", agent_fields_reach_the_pods),
     (
