@@ -14,6 +14,8 @@ use serde_json::Value;
 use crate::lab::Lab;
 use crate::pki;
 
+pub mod cluster;
+
 /// How pods reach the broker.
 pub const LAB_BROKER: &str = "kafka.lab:9092";
 /// The same broker for the tests, which do not use the lab's DNS.
@@ -114,7 +116,8 @@ pub fn read_topic(broker: &str, topic: &str) -> Result<Vec<Record>> {
     Ok(records)
 }
 
-fn scan_topic(
+/// Visits each record from `offsets` to the topic's present end, and moves them past it.
+pub fn scan_topic(
     broker: &str,
     topic: &str,
     offsets: &mut Offsets,

@@ -69,7 +69,11 @@ impl Lab {
 
     /// Runs one of the scripts in `e2e/lab` on this lab.
     pub fn script(&self, file: &str, args: &[&str]) -> Result<String> {
-        output(script(&self.name, file).args(args))
+        output(self.script_command(file).args(args))
+    }
+
+    pub fn script_command(&self, file: &str) -> Command {
+        script(&self.name, file)
     }
 
     /// A command that runs on the lab's network, in the root of the checkout, for up to 5 minutes.

@@ -11,11 +11,19 @@ use spoolship_e2e::agent;
 use spoolship_e2e::lab::Lab;
 use spoolship_e2e::suite::{self, Need};
 
+mod kafka;
+
 /// A name and what to run.
 type Test = (&'static str, fn(&Lab) -> Result<()>);
 
 #[rustfmt::skip]
 const MODULES: &[(&str, &[Test])] = &[
+    ("kafka::records", kafka::records::TESTS),
+    ("kafka::security", kafka::security::TESTS),
+    ("kafka::topics", kafka::topics::TESTS),
+    ("kafka::bad_records", kafka::bad_records::TESTS),
+    ("kafka::restarts", kafka::restarts::TESTS),
+    ("kafka::outages", kafka::outages::TESTS),
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,138 @@
+//! Records that a topic refuses: one is a dead letter, all of them are a misconfiguration.
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+use spoolship_e2e::kafka::cluster::{Cluster, Listener::Plaintext, Topic};
+use spoolship_e2e::lab::Lab;
+use spoolship_e2e::lines::Log;
+use spoolship_e2e::standalone::Standalone;
+use spoolship_e2e::wait::wait_for;
+
+use super::{await_in_order, await_lines, await_stall, check_recovered};
+use super::{event, label, output, start};
+use crate::Test;
+
+pub const TESTS: &[Test] = &[
+    (
+        "a_large_record_is_one_dead_letter_and_is_replayed",
+        too_large,
+    ),
+    ("a_kill_after_a_rejection_leaves_one_dead_letter", killed),
+    ("an_invalid_record_is_one_dead_letter", invalid),
+    ("a_topic_that_refuses_every_record_only_delays", all_invalid),
+];
+
+/// Less than a batch of ordinary lines, too.
+const LIMIT: &str = "max.message.bytes=100000";
+
+/// No compression brings it under the limit.
+fn large_line() -> String {
+    let mut rng = fastrand::Rng::with_seed(1);
+    (0..300_000).map(|_| rng.alphanumeric()).collect()
+}
+
+fn log_around(pipeline: &Standalone, line: &str) -> Result<Log> {
+    let mut log = pipeline.log("app")?;
+    log.append_lines(500)?;
+    log.append_other(line)?;
+    log.append_lines(500)?;
+    Ok(log)
+}
+
+/// Returns the letter's event.
+fn check_one_letter(pipeline: &Standalone, reason: &str, line: &str) -> Result<Value> {
+    let letters = pipeline.dead_letters()?;
+    let [letter] = &letters[..] else {
+        bail!("there are {} dead letters", letters.len());
+    };
+    let is_right = letter["output"] == "kafka" && letter["reason"] == reason;
+    ensure!(
+        is_right && letter["detail"] != "",
+        "{:.400}",
+        letter.to_string()
+    );
+    ensure!(
+        letter["event"]["message"] == line,
+        "another line was rejected"
+    );
+    Ok(letter["event"].clone())
+}
+
+fn events_with(line: &str, topic: &Topic) -> Result<Vec<Value>> {
+    let events = topic.records.iter().map(event);
+    let mut events = events.collect::<Result<Vec<_>>>()?;
+    events.retain(|event| event["message"] == line);
+    Ok(events)
+}
+
+fn too_large(lab: &Lab) -> Result<()> {
+    let cluster = Cluster::start(lab)?;
+    let mut topic = cluster.create_topic("small", 1, &[LIMIT])?;
+    let line = large_line();
+    Standalone::run(|pipeline| {
+        let log = log_around(pipeline, &line)?;
+        let agent = start(pipeline, &output(Plaintext, &topic.name, json!({})))?;
+        await_in_order(&agent, &mut topic, &[&log])?;
+        let rejected = check_one_letter(pipeline, "too_large", &line)?;
+        let counted = agent.metric("spoolship_output_rejected_events_total", "too_large")?;
+        ensure!(counted == 1.0, "{counted} rejections were counted");
+
+        let replay = || pipeline.spoolship(&["dead-letters", "replay"]);
+        ensure!(replay().is_err(), "a replay got past the limit");
+        check_one_letter(pipeline, "too_large", &line)?;
+
+        cluster.configure_topic(&topic.name, "max.message.bytes=1000000")?;
+        wait_for("the brokers to take the new limit", replay)?;
+        pipeline.check_no_dead_letters()?;
+        topic.fetch()?;
+        let events = events_with(&line, &topic)?;
+        let ids: Vec<_> = events.iter().map(|event| &event["event"]["id"]).collect();
+        ensure!(ids == [&rejected["event"]["id"]], "it came as {ids:?}");
+        Ok(())
+    })
+}
+
+/// The cursor is saved later than the letter, so the next run meets the record again.
+fn killed(lab: &Lab) -> Result<()> {
+    let mut topic = Cluster::start(lab)?.create_topic("small-too", 1, &[LIMIT])?;
+    let (line, output) = (large_line(), output(Plaintext, &topic.name, json!({})));
+    Standalone::run(|pipeline| {
+        let log = log_around(pipeline, &line)?;
+        let agent = start(pipeline, &output)?;
+        agent.wait_until("the rejection", |status| {
+            Ok(status.number("/outputs/0/rejectedEvents")? > 0)
+        })?;
+        drop(agent);
+        await_in_order(&start(pipeline, &output)?, &mut topic, &[&log])?;
+        check_one_letter(pipeline, "too_large", &line).map(drop)
+    })
+}
+
+/// A compacted topic refuses a record without a key, and its whole batch with it.
+fn invalid(lab: &Lab) -> Result<()> {
+    let cluster = Cluster::start(lab)?;
+    let mut topic = cluster.create_topic("compacted", 1, &["cleanup.policy=compact"])?;
+    let mut output = output(Plaintext, &topic.name, json!({"key": "%{user}"}));
+    output["processors"] = json!([label("app", "user", "someone")]);
+    Standalone::run(|pipeline| {
+        let log = log_around(pipeline, "anonymous")?;
+        let agent = start(pipeline, &output)?;
+        await_in_order(&agent, &mut topic, &[&log])?;
+        check_one_letter(pipeline, "invalid", "anonymous").map(drop)
+    })
+}
+
+fn all_invalid(lab: &Lab) -> Result<()> {
+    let cluster = Cluster::start(lab)?;
+    let mut topic = cluster.create_topic("compacted-too", 3, &["cleanup.policy=compact"])?;
+    let output = output(Plaintext, &topic.name, json!({"partitioning": "Spread"}));
+    Standalone::run(|pipeline| {
+        let mut log = pipeline.log("app")?;
+        log.append_lines(500)?;
+        let agent = start(pipeline, &output)?;
+        await_stall(&agent, &["compact", "key"])?;
+        cluster.configure_topic(&topic.name, "cleanup.policy=delete")?;
+        await_lines(&agent, &mut topic, &[&log])?;
+        check_recovered(pipeline, &agent)
+    })
+}
