@@ -10,7 +10,7 @@
 //! - A segment is removed only when both copies of the state and of the checkpoint are past it.
 //! - Nothing is appended to a segment after a failed write or sync, or after a restart.
 //! - Sequence numbers that no frame holds are counted as lost before a cursor passes them.
-//! - Only [`Spool`] writes, and all I/O goes through [`Disk`].
+//! - Only [`Spool`] writes to its folder, and all I/O goes through [`Disk`].
 
 mod batch;
 mod disk;
@@ -18,6 +18,7 @@ mod error;
 mod format;
 pub mod inspect;
 mod ledger;
+pub mod letters;
 mod local_disk;
 mod log;
 mod mark;

@@ -133,6 +133,7 @@ impl FoundTwin {
             copies: [0, 1].map(|i| Copy {
                 name: self.names[i],
                 len: self.lens[i],
+                min_len: MIN_FILE_BYTES,
                 holds: (self.records[i].as_ref()).map(|r| (r.generation, xxh3_64(&r.body))),
             }),
         }
@@ -142,6 +143,7 @@ impl FoundTwin {
 struct Copy {
     name: &'static str,
     len: u64,
+    min_len: u64,
     /// The generation, and the hash of the body, that are durable in the file.
     holds: Option<(u64, u64)>,
 }
@@ -155,17 +157,17 @@ impl Copy {
         }
         if self.len < record_len {
             // Written zeros reserve space on every file system that overwrites in place.
-            let len = file_len_for(record_len);
+            let len = self.file_len_for(record_len);
             file.write(self.len, &vec![0; (len - self.len) as usize])?;
             file.sync()?;
             self.len = len;
         }
         Ok(file)
     }
-}
 
-fn file_len_for(record_len: u64) -> u64 {
-    allocated(record_len + record_len / 2).max(MIN_FILE_BYTES)
+    fn file_len_for(&self, record_len: u64) -> u64 {
+        allocated(record_len + record_len / 2).max(self.min_len)
+    }
 }
 
 pub(crate) struct Twin {
@@ -175,6 +177,12 @@ pub(crate) struct Twin {
 }
 
 impl Twin {
+    /// For a record that stays small.
+    pub fn with_min_file_bytes(mut self, bytes: u64) -> Self {
+        self.copies.iter_mut().for_each(|copy| copy.min_len = bytes);
+        self
+    }
+
     pub fn disk_bytes(&self) -> u64 {
         self.copies.iter().map(|copy| allocated(copy.len)).sum()
     }
@@ -183,7 +191,7 @@ impl Twin {
     pub fn growth_for(&self, body_len: u64) -> u64 {
         let short = self.copies.iter().filter(|c| c.len < HEADER_LEN + body_len);
         short
-            .map(|copy| file_len_for(HEADER_LEN + body_len) - allocated(copy.len))
+            .map(|copy| copy.file_len_for(HEADER_LEN + body_len) - allocated(copy.len))
             .sum()
     }
 
@@ -226,7 +234,7 @@ impl Twin {
         file.write(0, &record)?;
         file.sync()?;
         copy.holds = Some((generation, hash));
-        let fitting_len = file_len_for(record.len() as u64);
+        let fitting_len = copy.file_len_for(record.len() as u64);
         if copy.len > 4 * fitting_len && file.set_len(fitting_len).is_ok() {
             copy.len = fitting_len;
         }

@@ -1,0 +1,92 @@
+//! The store's one record, and which files it makes current.
+
+use super::format::{EXTENSION, Name};
+use super::segment::Segment;
+use crate::disk::{Folder, allocated};
+use crate::format::wire::{Put, Take};
+use crate::twin::{FoundTwin, STATE, Twin};
+use crate::{FileInfo, Losses, Result};
+
+pub(super) const STATE_FILE_BYTES: u64 = 4096;
+/// Letters outlive any one spool, so the record belongs to none.
+const NO_SPOOL_ID: u128 = 0;
+
+#[derive(Clone, Default)]
+pub(super) struct State {
+    /// Those that no segment's file accounts for any longer.
+    pub losses: Losses,
+    pub next_number: u64,
+    /// The name of the last file whose losses were taken over. It may still exist.
+    pub retired: String,
+    pub note: Vec<u8>,
+}
+
+impl State {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        out.put_losses(&self.losses);
+        out.put_varint(self.next_number);
+        out.put_bytes(self.retired.as_bytes());
+        out.put_bytes(&self.note);
+        out
+    }
+
+    fn decode(body: &[u8]) -> Option<Self> {
+        let mut take = Take(body);
+        Some(Self {
+            losses: take.list(Take::loss)?,
+            next_number: take.varint()?,
+            retired: take.text()?.to_owned(),
+            note: take.bytes()?.to_vec(),
+        })
+    }
+}
+
+/// What a folder holds, before any segment is read.
+pub(super) struct Survey {
+    pub files: Vec<FileInfo>,
+    pub state: State,
+    pub twin: Twin,
+    /// By ascending number.
+    pub segments: Vec<Segment>,
+    /// The retired file, and rewrites that did not finish.
+    pub leftovers: Vec<String>,
+    /// The space that segments of other versions take, one by one.
+    pub unknown: Vec<u64>,
+}
+
+impl Survey {
+    pub fn take(folder: &Folder) -> Result<Self> {
+        let files = folder.list()?;
+        let mut found = FoundTwin::read(folder, STATE, &files)?;
+        let state = found.decode(NO_SPOOL_ID, State::decode).unwrap_or_default();
+        let (mut named, mut leftovers, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+        for file in &files {
+            match Name::parse(&file.name) {
+                Some(_) if file.name == state.retired => leftovers.push(file.name.clone()),
+                Some(name) => named.push((name, file.len)),
+                None if file.name.contains(EXTENSION) => unknown.push(allocated(file.len)),
+                None => {}
+            }
+        }
+        named.sort_unstable();
+        let mut segments: Vec<Segment> = Vec::new();
+        for (name, len) in named {
+            match segments.last().map(|last| last.name) {
+                Some(last) if last.number == name.number && last.revision < name.revision => {
+                    leftovers.push(name.to_string());
+                }
+                _ => segments.push(Segment::new(name, len)),
+            }
+        }
+        let twin = found.into_writer(folder, NO_SPOOL_ID);
+        Ok(Self {
+            files,
+            state,
+            twin: twin.with_min_file_bytes(STATE_FILE_BYTES),
+            segments,
+            leftovers,
+            unknown,
+        })
+    }
+}
