@@ -7,6 +7,8 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use spoolship_crds::parse_duration;
 
+use crate::dead_letters::Filter;
+
 /// Ships logs through a crash-safe queue on disk.
 #[derive(Parser)]
 #[command(name = "spoolship", version)]
@@ -26,6 +28,19 @@ pub enum Command {
     /// Look into a spool, or mend it
     #[command(subcommand)]
     Spool(SpoolCommand),
+    /// List, replay or discard the events that an output rejected
+    #[command(subcommand)]
+    DeadLetters(DeadLettersCommand),
+}
+
+#[derive(Subcommand)]
+pub enum DeadLettersCommand {
+    /// Show dead letters, oldest first; -o json prints each whole, one a line
+    List(ListArgs),
+    /// Send dead letters again, and remove those that are delivered; exit 1 if any could not be
+    Replay(ReplayArgs),
+    /// Discard dead letters for good, and count them as lost
+    Purge(PurgeArgs),
 }
 
 #[derive(Subcommand)]
@@ -124,6 +139,51 @@ pub struct RepairArgs {
     /// Give up the blocks that the disk cannot read, instead of failing on them
     #[arg(long, conflicts_with = "dry_run")]
     pub discard_unreadable: bool,
+}
+
+#[derive(Args)]
+pub struct ListArgs {
+    #[command(flatten)]
+    pub data: DataDir,
+    #[command(flatten)]
+    pub filter: Filter,
+    /// Stop after this many dead letters
+    #[arg(long, value_name = "COUNT")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    pub report: ReportArgs,
+}
+
+#[derive(Args)]
+pub struct ReplayArgs {
+    #[command(flatten)]
+    pub data: DataDir,
+    #[command(flatten)]
+    pub filter: Filter,
+    /// Send to this output [default: the one that rejected the event]
+    #[arg(long, value_name = "OUTPUT")]
+    pub to: Option<String>,
+    /// Give an output up after this long without progress
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
+    pub timeout: Duration,
+    /// The manifest to use when no agent is running [default: that of the last run]
+    #[arg(long, value_name = "FILE")]
+    pub manifest: Option<PathBuf>,
+    #[command(flatten)]
+    pub report: ReportArgs,
+}
+
+#[derive(Args)]
+pub struct PurgeArgs {
+    #[command(flatten)]
+    pub data: DataDir,
+    #[command(flatten)]
+    pub filter: Filter,
+    /// Discard every dead letter without asking, even on a terminal
+    #[arg(long, conflicts_with_all = ["output", "reason", "ids"])]
+    pub all: bool,
+    #[command(flatten)]
+    pub report: ReportArgs,
 }
 
 #[derive(Args)]

@@ -34,6 +34,9 @@ pub enum Error {
     },
     #[error("cannot set up metrics: {0}")]
     Metrics(#[from] prometheus::Error),
+    /// The command line asks for what cannot be.
+    #[error("{0}")]
+    Usage(String),
     /// The command ran, and left part of its job undone.
     #[error("{0}")]
     Incomplete(String),
@@ -50,6 +53,7 @@ impl Error {
             | Self::Manifest { .. }
             | Self::Glob(_)
             | Self::Regex(_)
+            | Self::Usage(_)
             | Self::UnknownOutput { .. } => 2,
             _ => 1,
         }

@@ -5,6 +5,7 @@ mod clock;
 mod commands;
 mod committer;
 mod credentials;
+mod dead_letters;
 mod delivery;
 mod error;
 mod event;
@@ -36,6 +37,7 @@ fn main() {
         Command::Run(args) => commands::run::run(&args),
         Command::Check(args) => commands::check::check(&args),
         Command::Drain(args) => commands::run::drain(&args),
+        Command::DeadLetters(command) => commands::dead_letters::run(&command),
         Command::Spool(command) => commands::spool::run(&command),
     };
     let code = result.map_or_else(

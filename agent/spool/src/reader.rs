@@ -183,6 +183,11 @@ impl Reader {
         }
     }
 
+    /// Where the next entry begins.
+    pub fn position(&self) -> Mark {
+        self.next
+    }
+
     /// The next entry, or `None` at the end of what is committed. After an error, call it again.
     pub fn read(&mut self) -> Result<Option<Entry>> {
         loop {

@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub mod check;
+pub mod dead_letters;
 pub mod run;
 pub mod spool;
 

@@ -13,6 +13,7 @@ pub fn run(args: &RunArgs) -> Result<(), Error> {
     pipeline::run(&Settings {
         deadline: deadline(args.timeout),
         manifest: load_manifest(&args.file)?,
+        manifest_path: args.file.clone(),
         data_dir: args.data_dir.clone(),
         listen: args.listen,
         mode: if args.once { Mode::Once } else { Mode::Follow },
@@ -23,6 +24,7 @@ pub fn drain(args: &DrainArgs) -> Result<(), Error> {
     let settings = Settings {
         deadline: deadline(args.timeout),
         manifest: load_manifest(&args.file)?,
+        manifest_path: args.file.clone(),
         data_dir: args.data.data_dir.clone(),
         listen: None,
         mode: Mode::Drain,

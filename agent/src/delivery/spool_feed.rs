@@ -3,17 +3,19 @@
 use spoolship_spool::{Entry, Reader};
 
 use super::{Feed, Rejected};
+use crate::dead_letters::Keeper;
 use crate::error::advice;
 use crate::event::{EventSet, Stored};
 use crate::output::{Failure, Fault};
 
 pub struct SpoolFeed {
     reader: Reader,
+    keeper: Keeper,
 }
 
 impl SpoolFeed {
-    pub fn new(reader: Reader) -> Self {
-        Self { reader }
+    pub fn new(reader: Reader, keeper: Keeper) -> Self {
+        Self { reader, keeper }
     }
 }
 
@@ -25,11 +27,8 @@ impl Feed for SpoolFeed {
         entry.map_err(|error| Failure::new(Fault::Other, format!("{error}{}", advice(&error))))
     }
 
-    fn keep_rejected(&mut self, _rejected: &[Rejected<'_, Entry>]) -> Result<(), Failure> {
-        Err(Failure::new(
-            Fault::Other,
-            "an event was rejected, and waits in the spool",
-        ))
+    fn keep_rejected(&mut self, rejected: &[Rejected<'_, Entry>]) -> Result<(), Failure> {
+        self.keeper.keep(rejected)
     }
 
     fn has_discarded(&self, entry: &Entry) -> bool {

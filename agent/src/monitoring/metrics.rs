@@ -34,6 +34,9 @@ struct Derived {
     depth_bytes: IntGaugeVec,
     oldest_age: GaugeVec,
     skipped_events: IntCounterVec,
+    dead_letters: IntGaugeVec,
+    dead_letter_disk_bytes: IntGauge,
+    dead_letter_capacity_bytes: IntGauge,
     disk_bytes: IntGauge,
     capacity_bytes: IntGauge,
     lost_events: IntCounterVec,
@@ -136,6 +139,19 @@ impl Derived {
                 "output",
                 "Events that an output which is not required was moved past, to make room.",
             )?,
+            dead_letters: make.gauges(
+                "spoolship_dead_letter_events",
+                "output",
+                "Rejected events that are kept for a replay.",
+            )?,
+            dead_letter_disk_bytes: make.add(IntGauge::new(
+                "spoolship_dead_letter_disk_bytes",
+                "Disk space that dead letters use.",
+            ))?,
+            dead_letter_capacity_bytes: make.add(IntGauge::new(
+                "spoolship_dead_letter_capacity_bytes",
+                "Disk space that dead letters may use.",
+            ))?,
             disk_bytes: make.add(IntGauge::new(
                 "spoolship_queue_disk_bytes",
                 "Disk space that the spool uses.",
@@ -188,6 +204,15 @@ impl Derived {
                 &self.skipped_events.with_label_values(name),
                 output.skipped_events,
             );
+        }
+        if let Some(letters) = &status.dead_letters {
+            // A former output goes with its last letter.
+            self.dead_letters.reset();
+            for (output, count) in &letters.events {
+                (self.dead_letters.with_label_values(&[output])).set(*count as i64);
+            }
+            self.dead_letter_disk_bytes.set(letters.disk_bytes as i64);
+            (self.dead_letter_capacity_bytes).set(letters.capacity_bytes as i64);
         }
         self.disk_bytes.set(status.spool.disk_bytes as i64);
         self.capacity_bytes.set(status.spool.capacity_bytes as i64);

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use prometheus::{IntCounter, IntGauge};
 use spoolship_spool::{Backlog, Loss, Losses, Monitor, reason};
 
+use crate::dead_letters::DeadLetters;
 use crate::pipeline::Settings;
 
 pub use metrics::Metrics;
@@ -58,6 +59,7 @@ pub struct Board {
     /// In the manifest's order.
     pub inputs: Vec<InputStatus>,
     pub outputs: Vec<Arc<OutputStatus>>,
+    pub dead_letters: Arc<DeadLetters>,
     spool: Monitor,
     capacity_bytes: u64,
     metrics: Metrics,
@@ -88,6 +90,7 @@ impl Board {
             pipeline: settings.name().to_owned(),
             inputs: inputs.collect(),
             outputs,
+            dead_letters: Arc::new(DeadLetters::new(Some(&settings.manifest))),
             spool,
             capacity_bytes,
             metrics,
@@ -106,6 +109,10 @@ impl Board {
     pub fn processor_failures(&self, output: &str, processor: &str) -> IntCounter {
         let failures = &self.metrics.processor_failures;
         failures.with_label_values(&[output, processor])
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
     }
 
     pub fn set_ready(&self, ready: bool) {
@@ -131,6 +138,11 @@ impl Board {
             .iter()
             .map(|output| output.settled_events())
             .sum()
+    }
+
+    /// Over all outputs.
+    pub fn rejected_events(&self) -> u64 {
+        self.outputs.iter().map(|o| o.rejected_events()).sum()
     }
 
     pub fn withheld_segments(&self) -> u64 {

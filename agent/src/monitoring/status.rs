@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use spoolship_spool::{Loss, Losses, reason};
+use spoolship_spool::{Loss, Losses, letters, reason};
 
 use super::{Board, OutputStatus, lock};
 use crate::clock::now_ns;
@@ -15,6 +15,8 @@ pub struct Status {
     pipeline: String,
     version: &'static str,
     pub spool: SpoolFigures,
+    /// `None` until the store has been read.
+    pub dead_letters: Option<DeadLetterFigures>,
     inputs: Vec<InputFigures>,
     pub outputs: Vec<OutputFigures>,
     #[serde(flatten)]
@@ -31,6 +33,15 @@ pub struct SpoolFigures {
     pub blocked_seconds: f64,
     pub damaged_frames: u64,
     pub unreadable_segments: u64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeadLetterFigures {
+    /// For each output of the manifest, and each former one that has letters.
+    pub events: BTreeMap<String, u64>,
+    pub disk_bytes: u64,
+    pub capacity_bytes: u64,
 }
 
 #[derive(Serialize)]
@@ -53,6 +64,7 @@ pub struct OutputFigures {
     delivered_events: u64,
     filtered_events: u64,
     rejected_events: u64,
+    dead_letters: Option<u64>,
     pub skipped_events: u64,
     retries: u64,
     last_error: Option<String>,
@@ -74,7 +86,8 @@ pub struct LossReport {
 impl LossReport {
     pub fn new(mut losses: Losses) -> Self {
         // A counter that starts at zero lets `increase` see the first loss.
-        for reason in reason::ALL.into_iter().chain(input::reason::ALL) {
+        let reasons = reason::ALL.into_iter().chain(input::reason::ALL);
+        for reason in reasons.chain(letters::reason::ALL) {
             losses.entry(reason.to_owned()).or_default();
         }
         let gaps = losses
@@ -96,6 +109,15 @@ impl Board {
         let usage = self.spool.usage();
         let mut losses = usage.losses;
         losses.extend(lock(&self.input_losses).clone());
+        let dead_letters = self.dead_letters.usage().map(|usage| {
+            losses.extend(usage.losses);
+            let none = self.outputs.iter().map(|output| (output.name.clone(), 0));
+            DeadLetterFigures {
+                events: none.chain(usage.letters).collect(),
+                disk_bytes: usage.disk_bytes,
+                capacity_bytes: self.dead_letters.limits.max_bytes,
+            }
+        });
         let inputs = self.inputs.iter().map(|input| InputFigures {
             name: input.name.clone(),
             events: input.events.get(),
@@ -118,13 +140,18 @@ impl Board {
             outputs: self
                 .outputs
                 .iter()
-                .map(|o| self.output_figures(o))
+                .map(|o| self.output_figures(o, dead_letters.as_ref()))
                 .collect(),
+            dead_letters,
             losses: LossReport::new(losses),
         }
     }
 
-    fn output_figures(&self, output: &OutputStatus) -> OutputFigures {
+    fn output_figures(
+        &self,
+        output: &OutputStatus,
+        letters: Option<&DeadLetterFigures>,
+    ) -> OutputFigures {
         let backlog = self.backlog(output);
         let age = match backlog.events {
             0 => Ok(Default::default()),
@@ -140,6 +167,7 @@ impl Board {
             filtered_events: output.filtered.get(),
             rejected_events: output.rejected_events(),
             skipped_events: self.spool.skipped_events(&output.name),
+            dead_letters: letters.and_then(|l| l.events.get(&output.name).copied()),
             retries: output.retries(),
             last_error: output.last_error(),
         }

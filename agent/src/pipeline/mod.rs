@@ -2,6 +2,7 @@
 
 mod shutdown;
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,6 +14,8 @@ use spoolship_spool::{LocalDisk, MinFree, Options, Spool, WhenFull};
 
 use crate::clock::now_ns;
 use crate::committer::{Committer, CommitterHandle};
+use crate::dead_letters::Keeper;
+use crate::dead_letters::service::Service;
 use crate::delivery::{DeliveryHandle, Driver, SpoolFeed};
 use crate::error::Error;
 use crate::input::tail::Tailer;
@@ -21,7 +24,7 @@ use crate::monitoring::{Board, Metrics, server};
 use crate::output;
 use crate::pods::{self, PodStore};
 
-use shutdown::Signals;
+pub use shutdown::Signals;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -35,6 +38,7 @@ pub enum Mode {
 
 pub struct Settings {
     pub manifest: ShipperPipeline,
+    pub manifest_path: PathBuf,
     pub data_dir: PathBuf,
     pub listen: Option<SocketAddr>,
     pub mode: Mode,
@@ -80,6 +84,7 @@ struct Running {
     input: JoinHandle<Result<InputSummary, Error>>,
     committer: CommitterHandle,
     outputs: Vec<DeliveryHandle>,
+    dead_letters: Arc<Service>,
 }
 
 pub fn run(settings: &Settings) -> Result<(), Error> {
@@ -116,10 +121,16 @@ fn start(settings: &Settings) -> Result<Running, Error> {
         capacity_bytes,
     ));
 
+    let cursor = |name: &String| Ok((name.clone(), spool.reader(name)?.position().sequence));
+    let cursors = spec.outputs.iter().map(|output| cursor(&output.name));
+    let cursors = cursors.collect::<Result<HashMap<_, _>, Error>>()?;
+    let dead_letters = Service::start(settings, board.clone(), cursors)?;
+
     let mut outputs = Vec::new();
     for (output, status) in spec.outputs.iter().zip(&board.outputs) {
         if let Some(sink) = output::build(output, status) {
-            let feed = SpoolFeed::new(spool.reader(&output.name)?);
+            let keeper = Keeper::new(board.dead_letters.clone(), &output.name);
+            let feed = SpoolFeed::new(spool.reader(&output.name)?, keeper);
             let failures = |processor: &str| board.processor_failures(&output.name, processor);
             let driver = Driver::new(
                 feed,
@@ -145,6 +156,7 @@ fn start(settings: &Settings) -> Result<Running, Error> {
     })?;
 
     if let Some(listener) = listener {
+        dead_letters.await_opening();
         server::serve(listener, board.clone())?;
     }
     board.set_ready(true);
@@ -156,6 +168,7 @@ fn start(settings: &Settings) -> Result<Running, Error> {
         input,
         committer,
         outputs,
+        dead_letters,
     })
 }
 

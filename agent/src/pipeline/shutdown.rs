@@ -35,7 +35,7 @@ impl Signals {
         })
     }
 
-    async fn next(&mut self) {
+    pub async fn next(&mut self) {
         tokio::select! {
             _ = self.terminate.recv() => {}
             _ = self.interrupt.recv() => {}
@@ -86,6 +86,7 @@ pub(super) async fn supervise(
     let complete = running.is_drained();
 
     running.control.abandon();
+    running.dead_letters.stop();
     running.outputs.iter().for_each(DeliveryHandle::stop);
     let deadline = Instant::now() + patience;
     while Instant::now() < deadline && !running.all_have_stopped() {
@@ -110,6 +111,12 @@ pub(super) async fn supervise(
             "segments of an unknown format version hold undelivered events, which need a newer build",
         ),
         (_, Mode::Once | Mode::Drain) => {
+            if let count @ 1.. = running.board.rejected_events() {
+                tracing::warn!(
+                    "{count} events were not delivered and became dead letters; see \
+                     `spoolship dead-letters list`"
+                );
+            }
             if running.board.backlog_events() > 0 {
                 tracing::warn!("not waiting for outputs that are not required: {backlog}");
             }
@@ -137,7 +144,9 @@ impl Running {
                 return Ending::SpoolDeleted;
             } else if self.has_lost_required_output() {
                 return Ending::Broken;
-            } else if self.is_drained() || (follows && self.input.is_finished()) {
+            } else if (self.is_drained() && self.dead_letters.is_idle())
+                || (follows && self.input.is_finished())
+            {
                 return Ending::Finished;
             } else if settings.deadline.is_some_and(|at| Instant::now() >= at) {
                 return Ending::TimedOut;
@@ -164,6 +173,7 @@ impl Running {
         self.input.is_finished()
             && self.committer.is_idle()
             && self.outputs.iter().all(DeliveryHandle::is_finished)
+            && !self.board.dead_letters.is_replaying()
     }
 
     async fn deliver_until_stalled(&self) {

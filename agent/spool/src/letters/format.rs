@@ -121,7 +121,8 @@ impl Appender {
         self.bytes.extend([0; 4]);
         self.bytes.extend((payload.len() as u32).to_le_bytes());
         self.bytes.extend((text_len as u32).to_le_bytes());
-        self.bytes.extend((self.written.events as u32).to_le_bytes());
+        self.bytes
+            .extend((self.written.events as u32).to_le_bytes());
         self.bytes.extend((self.synced.events as u32).to_le_bytes());
         self.bytes.extend(self.synced.bytes.to_le_bytes());
         self.bytes.extend(xxh3_64(payload).to_le_bytes());

@@ -52,7 +52,8 @@ impl Store {
                 {
                     append_bytes = FULL_DISK_APPEND_BYTES;
                 }
-                Err(Refusal::Failed(error)) if error.is_disk_full() && self.lend_reserve(letters) => {}
+                Err(Refusal::Failed(error))
+                    if error.is_disk_full() && self.lend_reserve(letters) => {}
                 Err(refusal) => {
                     let refusal = Some(refusal);
                     return Kept { count, refusal };
@@ -103,7 +104,9 @@ impl Store {
         }
         // No purge could make room for it, so an empty store takes it beyond the limit.
         match self.plan(&letters[..1], false, u64::MAX, 0) {
-            Some(plan) if never_fits && self.segments.is_empty() => Ok(self.append(letters, &plan)?),
+            Some(plan) if never_fits && self.segments.is_empty() => {
+                Ok(self.append(letters, &plan)?)
+            }
             _ => Err(Refusal::Full),
         }
     }
@@ -160,7 +163,14 @@ impl Store {
             if plan.extends {
                 self.chores.push(Chore::Cut { index });
                 // A write that found no room harmed nothing, and a new segment needs more.
-                if !matches!(error, Error::Io { action: "write", .. }) || !error.is_disk_full() {
+                if !matches!(
+                    error,
+                    Error::Io {
+                        action: "write",
+                        ..
+                    }
+                ) || !error.is_disk_full()
+                {
                     self.draw_line();
                 }
             } else {

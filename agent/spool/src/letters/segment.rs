@@ -143,6 +143,10 @@ pub struct Page {
 }
 
 impl Page {
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn letters(&self) -> impl Iterator<Item = Letter<'_>> {
         self.placed().map(|(letter, _)| letter)
     }

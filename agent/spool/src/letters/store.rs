@@ -1,6 +1,7 @@
 //! Opens the store, reads from it, and clears up after failures.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::format::{Appender, HEADER_LEN};
@@ -53,7 +54,9 @@ pub struct Usage {
 /// What has been decided, and has to reach the disk before anything else changes.
 pub(super) enum Chore {
     /// Takes a failed append back off a segment.
-    Cut { index: usize },
+    Cut {
+        index: usize,
+    },
     SaveState,
     Remove(String),
 }
@@ -158,11 +161,20 @@ impl Store {
         self.open_from
     }
 
-    /// Reads the first segment whose number is at least `from`.
-    pub fn read(&mut self, from: u64) -> Result<Option<Page>> {
-        let index = self.segments.partition_point(|s| s.name.number < from);
-        let exists = index < self.segments.len();
-        exists.then(|| self.read_at(index)).transpose()
+    fn first_index(&self, numbers: Range<u64>) -> Option<usize> {
+        let index = (self.segments).partition_point(|s| s.name.number < numbers.start);
+        (self.segments.get(index)?.name.number < numbers.end).then_some(index)
+    }
+
+    /// The first of these numbers that a segment has.
+    pub fn first_segment(&self, numbers: Range<u64>) -> Option<u64> {
+        Some(self.segments[self.first_index(numbers)?].name.number)
+    }
+
+    /// Reads the first segment that has one of these numbers.
+    pub fn read(&mut self, numbers: Range<u64>) -> Result<Option<Page>> {
+        let index = self.first_index(numbers);
+        index.map(|index| self.read_at(index)).transpose()
     }
 
     pub(super) fn read_at(&mut self, index: usize) -> Result<Page> {

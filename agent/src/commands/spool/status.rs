@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use indicatif::{BinaryBytes, HumanDuration};
 use serde::Serialize;
-use spoolship_spool::FORMAT_VERSION;
 use spoolship_spool::inspect::{CursorInfo, Snapshot};
+use spoolship_spool::letters::Browser;
+use spoolship_spool::{FORMAT_VERSION, LocalDisk, Losses};
 
 use super::existing;
 use crate::cli::SpoolReportArgs;
 use crate::clock::now_ns;
 use crate::commands::report;
+use crate::dead_letters;
 use crate::error::Error;
 use crate::input::tail::{FileProgress, describe_position};
 use crate::monitoring::LossReport;
@@ -81,7 +85,13 @@ pub fn status(args: &SpoolReportArgs) -> Result<(), Error> {
     });
     let segments: Vec<_> = segments.collect();
     let sum = |bytes: fn(&Segment) -> u64| segments.iter().map(bytes).sum::<u64>() as f64;
-    let usage = monitor.usage();
+    let mut usage = monitor.usage();
+    let notices = snapshot.take_notices();
+    let mut warnings: Vec<_> = notices.iter().map(ToString::to_string).collect();
+    match dead_letter_losses(&args.data.data_dir) {
+        Ok(losses) => usage.losses.extend(losses),
+        Err(error) => warnings.push(format!("lost dead letters are not counted: {error}")),
+    }
     let status = Status {
         spool_id: format!("{:032x}", snapshot.spool_id()),
         format_version: FORMAT_VERSION,
@@ -98,14 +108,19 @@ pub fn status(args: &SpoolReportArgs) -> Result<(), Error> {
             .filter_map(|(k, v)| describe_position(k, v))
             .collect(),
         losses: LossReport::new(usage.losses),
-        warnings: snapshot
-            .take_notices()
-            .iter()
-            .map(ToString::to_string)
-            .collect(),
+        warnings,
         segments,
     };
     report(&args.report, &status)
+}
+
+fn dead_letter_losses(data_dir: &Path) -> spoolship_spool::Result<Losses> {
+    let mut browser = match LocalDisk::existing(&dead_letters::folder(data_dir)) {
+        Err(spoolship_spool::Error::NoSpool { .. }) => return Ok(Losses::new()),
+        disk => Browser::new(Arc::new(disk?))?,
+    };
+    while browser.next_page()?.is_some() {}
+    Ok(browser.losses)
 }
 
 impl fmt::Display for Status {

@@ -37,6 +37,7 @@ impl Agent {
         );
         let settings = Settings {
             manifest: spoolship_crds::parse_manifest(&manifest).unwrap(),
+            manifest_path: Default::default(),
             data_dir: folder.path().join("data"),
             listen: None,
             mode: Mode::Follow,
