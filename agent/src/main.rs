@@ -12,6 +12,7 @@ mod event;
 mod http_client;
 mod input;
 mod logging;
+mod lumberjack;
 mod monitoring;
 mod output;
 mod pipeline;

@@ -2,6 +2,7 @@
 
 mod file;
 mod kafka;
+mod logstash;
 mod receipt;
 mod records;
 mod stdout;
@@ -71,9 +72,9 @@ pub fn build(spec: &spoolship_crds::Output, status: &Arc<OutputStatus>) -> Optio
 
         OutputKind::Elasticsearch(_) => return None,
 
-        OutputKind::Logstash(_) => return None,
+        OutputKind::Logstash(relay) => Box::new(logstash::Logstash::new(relay, spec.timeout())),
 
-        OutputKind::File(file) => Box::new(file::File::new(&file.path)),
+        OutputKind::File(file) => Box::new(file::File::new(file)),
         OutputKind::Stdout(_) => Box::new(stdout::Stdout::default()),
     })
 }

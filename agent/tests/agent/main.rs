@@ -5,11 +5,14 @@
 mod certificates;
 mod command_line;
 mod containers;
+mod file_output;
 mod files;
 mod golden;
 mod harness;
 mod kafka;
 mod lines;
+mod logstash;
+mod lumberjack;
 mod outputs;
 mod processors;
 mod spool_tools;
