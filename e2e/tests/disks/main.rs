@@ -13,6 +13,7 @@ use spoolship_e2e::suite::{self, Need, scratch_folder, seeded_rng, trial};
 use volume::{BTRFS, EXT3, EXT4, FileSystem, XFS};
 
 mod failing_disk;
+mod file_output;
 mod files;
 mod full_disk;
 mod kills;
@@ -55,6 +56,7 @@ fn main() -> ExitCode {
     let mut with_mounts = tests![on each:
         power_cuts::while_delivering,
         power_cuts::with_the_output_down,
+        file_output::power_cuts,
         full_disk::filled_by_the_spool,
         full_disk::filled_by_a_stranger,
         space::max_size_with_block,

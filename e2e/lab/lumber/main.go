@@ -1,0 +1,107 @@
+// Lumber is a Lumberjack v2 server and client for tests. All of the protocol is Elastic's go-lumber.
+//
+//	lumber serve [flags] ADDRESS   prints each event as a line of JSON, and then acknowledges it
+//	lumber send [flags] ADDRESS    sends each line of JSON on standard input, and prints after
+//	                               each window how many events are acknowledged so far
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"os"
+	"time"
+
+	client "github.com/elastic/go-lumber/client/v2"
+	server "github.com/elastic/go-lumber/server/v2"
+)
+
+func main() {
+	modes := map[string]func([]string) error{"serve": serve, "send": send}
+	if len(os.Args) < 2 || modes[os.Args[1]] == nil {
+		log.Fatal("usage: lumber serve|send [flags] ADDRESS")
+	}
+	if err := modes[os.Args[1]](os.Args[2:]); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func serve(arguments []string) error {
+	flags := flag.NewFlagSet("serve", flag.ExitOnError)
+	delay := flags.Duration("delay", 0, "how long each window takes")
+	keepalive := flags.Duration("keepalive", 3*time.Second, "the time between keepalives")
+	if err := flags.Parse(arguments); err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", flags.Arg(0))
+	if err != nil {
+		return err
+	}
+	lumberjack, err := server.NewWithListener(listener, server.Keepalive(*keepalive))
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(os.Stderr, "listening on", listener.Addr())
+	out := bufio.NewWriterSize(os.Stdout, 1<<20)
+	encoder := json.NewEncoder(out)
+	for batch := range lumberjack.ReceiveChan() {
+		time.Sleep(*delay)
+		for _, event := range batch.Events {
+			if err := encoder.Encode(event); err != nil {
+				return err
+			}
+		}
+		if err := out.Flush(); err != nil {
+			return err
+		}
+		batch.ACK()
+	}
+	return nil
+}
+
+func send(arguments []string) error {
+	flags := flag.NewFlagSet("send", flag.ExitOnError)
+	size := flags.Int("window", 100, "events in a window")
+	level := flags.Int("compression", 3, "the zlib level, or 0 for none")
+	timeout := flags.Duration("timeout", 30*time.Second, "how long the server may be silent")
+	if err := flags.Parse(arguments); err != nil {
+		return err
+	}
+	sender, err := client.SyncDial(flags.Arg(0), client.CompressionLevel(*level), client.Timeout(*timeout))
+	if err != nil {
+		return err
+	}
+	defer sender.Close()
+	in, total := json.NewDecoder(os.Stdin), 0
+	for {
+		window, err := readWindow(in, *size)
+		if err != nil || len(window) == 0 {
+			return err
+		}
+		acknowledged, err := sender.Send(window)
+		total += acknowledged
+		fmt.Println(total)
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func readWindow(in *json.Decoder, size int) ([]any, error) {
+	var window []any
+	for len(window) < size {
+		var event json.RawMessage
+		if err := in.Decode(&event); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		window = append(window, event)
+	}
+	return window, nil
+}
