@@ -61,6 +61,10 @@ check_generated() {
   return 1
 }
 
+check_go() (
+  cd e2e/lab/lumber && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet .
+)
+
 # step NAME COMMAND...
 step() {
   local name=$1 started=$SECONDS
@@ -83,6 +87,7 @@ if has linters "shellcheck and helm lint"; then
   step shellcheck shellcheck --external-sources .ci/run "${scripts[@]}"
   step "helm lint" helm lint --strict charts/spoolship
 fi
+if command -v go >/dev/null; then step "gofmt and go vet" check_go; else skip "gofmt and go vet" "needs Go"; fi
 step clippy cargo clippy --locked --workspace --all-targets -- -D warnings
 step "generated files" check_generated
 # The cluster suite must never pass on an image from older sources.

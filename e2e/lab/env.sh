@@ -14,5 +14,6 @@ LINTERS_DIR=$SPOOLSHIP_CACHE/helm-$HELM_VERSION-shellcheck-$SHELLCHECK_VERSION
 SERVERS_DIR=$SPOOLSHIP_CACHE/kubernetes-$KUBERNETES_VERSION-prometheus-$PROMETHEUS_VERSION
 export KAFKA_DIR=$SPOOLSHIP_CACHE/kafka-$KAFKA_VERSION
 DEBIAN_DIR=$SPOOLSHIP_CACHE/debian
+LUMBER_DIR=$SPOOLSHIP_CACHE/lumber-$(cat "$(dirname "${BASH_SOURCE[0]}")"/lumber/{go.mod,main.go} | sha256sum | cut -c-12)
 
-export PATH=$LINTERS_DIR/bin:$SERVERS_DIR/bin:$DEBIAN_DIR/bin:$DEBIAN_DIR/usr/bin:$DEBIAN_DIR/usr/sbin:$PATH:/usr/sbin:/sbin
+export PATH=$LINTERS_DIR/bin:$SERVERS_DIR/bin:$LUMBER_DIR:$DEBIAN_DIR/bin:$DEBIAN_DIR/usr/bin:$DEBIAN_DIR/usr/sbin:$PATH:/usr/sbin:/sbin

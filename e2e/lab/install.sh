@@ -6,7 +6,7 @@
 #   build     pkg-config and OpenSSL's headers, from Debian
 #   linters   Helm and ShellCheck, from conda-forge; needs no root
 #   image     buildah and CA certificates, from Debian
-#   lab       Kubernetes, Prometheus, Helm, Apache Kafka, and tools for networks and file systems
+#   lab       Kubernetes, Prometheus, Helm, Apache Kafka, go-lumber, and tools for networks and file systems
 #
 # --check installs nothing. Exit 3 means that something is missing, which standard output names.
 set -euo pipefail
@@ -105,6 +105,14 @@ kafka() {
   touch "$KAFKA_DIR/.complete"
 }
 
+lumber() {
+  [ ! -e "$LUMBER_DIR/.complete" ] || return 0
+  system_packages go=golang-go
+  can_install "go-lumber" go || return 0
+  (cd "$here/lumber" && CGO_ENABLED=0 go build -buildvcs=false -o "$LUMBER_DIR/lumber" .) >&2
+  touch "$LUMBER_DIR/.complete"
+}
+
 # librdkafka links the system's OpenSSL.
 build() {
   pkg-config --exists openssl 2>/dev/null && return
@@ -129,6 +137,7 @@ lab() {
   conda_packages "$SERVERS_DIR" kubernetes-{server,node,client}="$KUBERNETES_VERSION" \
     "prometheus=$PROMETHEUS_VERSION"
   kafka
+  lumber
 }
 
 groups=()

@@ -143,11 +143,9 @@ fn an_event_that_lacks_a_field_of_the_path_is_rejected() {
 
 #[test]
 fn two_writers_share_a_file_and_its_rotation() {
-    let file = "file: {path: out/events.ndjson, maxSize: 16Ki}";
-    let sandbox = Sandbox::new(
-        FILES,
-        &format!("[{{name: a, {file}}}, {{name: b, {file}}}]"),
-    );
+    let outputs = "[{name: a, file: {path: out/events.ndjson, maxSize: 16Ki}}, \
+                   {name: b, file: {path: 'out/%{none:events}.ndjson', maxSize: 16Ki}}]";
+    let sandbox = Sandbox::new(FILES, outputs);
     sandbox.write("logs/a.log", plain(&numbered(0..4000)));
     sandbox.run_once();
     let files = series(&sandbox);

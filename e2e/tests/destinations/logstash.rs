@@ -42,11 +42,18 @@ impl Server {
         let mut serve = Command::new("setpriv");
         serve.args(["--pdeathsig=KILL", program.trim(), "serve"]);
         serve.args(flags).arg(address).stderr(File::create(&log)?);
-        serve.stdout(OpenOptions::new().append(true).create_new(true).open(&printed)?);
+        serve.stdout(
+            OpenOptions::new()
+                .append(true)
+                .create_new(true)
+                .open(&printed)?,
+        );
         let process = serve.spawn()?;
         let server = Self { process, printed };
         poll("go-lumber to listen", || {
-            Ok(fs::read_to_string(&log)?.contains("listening on").then_some(()))
+            Ok(fs::read_to_string(&log)?
+                .contains("listening on")
+                .then_some(()))
         })?;
         Ok(server)
     }
@@ -133,7 +140,9 @@ fn killed_host(_: &Lab) -> Result<()> {
         })?;
         wait_for_all_without_a_retry(&agent, &log)?;
         let mut tally = log.tally().in_any_order();
-        [steady, doomed, revived].iter().try_for_each(|server| server.add_to(&mut tally))?;
+        [steady, doomed, revived]
+            .iter()
+            .try_for_each(|server| server.add_to(&mut tally))?;
         print!("{} lines, {} resent: ", log.lines, tally.resends);
         tally.check_has_first(log.lines)
     })

@@ -12,6 +12,7 @@ use spoolship_e2e::lab::Lab;
 use spoolship_e2e::suite::{self, Need};
 
 mod kafka;
+mod logstash;
 
 /// A name and what to run.
 type Test = (&'static str, fn(&Lab) -> Result<()>);
@@ -24,6 +25,7 @@ const MODULES: &[(&str, &[Test])] = &[
     ("kafka::bad_records", kafka::bad_records::TESTS),
     ("kafka::restarts", kafka::restarts::TESTS),
     ("kafka::outages", kafka::outages::TESTS),
+    ("logstash", logstash::TESTS),
 ];
 
 fn main() -> ExitCode {

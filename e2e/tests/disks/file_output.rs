@@ -34,15 +34,25 @@ pub fn power_cuts(kind: FileSystem) -> Result<()> {
             })?;
             volume.reboot()?;
             let whole_lines = count_newlines(&folder)?;
-            ensure!(whole_lines >= acknowledged, "cut {cut} left {whole_lines} of {acknowledged}");
+            ensure!(
+                whole_lines >= acknowledged,
+                "cut {cut} left {whole_lines} of {acknowledged}"
+            );
         }
         log.append_lines(1)?;
         pipeline.spoolship(&["run", "pipeline.yaml", "--once", "--timeout=1m"])?;
         let mut tally = log.tally();
         let files = read_series(&folder)?;
         ensure!(files.len() > 1, "nothing was rotated");
-        files.iter().try_for_each(|file| add_lines(file, &mut tally))?;
-        print!("{} lines in {} files, {} resent: ", log.lines, files.len(), tally.resends);
+        files
+            .iter()
+            .try_for_each(|file| add_lines(file, &mut tally))?;
+        print!(
+            "{} lines in {} files, {} resent: ",
+            log.lines,
+            files.len(),
+            tally.resends
+        );
         tally.check_has_first(log.lines)
     })
 }
