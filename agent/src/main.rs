@@ -11,6 +11,7 @@ mod error;
 mod event;
 mod http_client;
 mod input;
+mod kafka;
 mod logging;
 mod lumberjack;
 mod monitoring;

@@ -63,7 +63,7 @@ fn identity(tls: &ClientTls) -> Result<Option<Identity>, Failure> {
     identity.transpose()
 }
 
-fn authorities(tls: &ClientTls) -> Result<Vec<CertificateDer<'static>>, Failure> {
+pub fn authorities(tls: &ClientTls) -> Result<Vec<CertificateDer<'static>>, Failure> {
     match &tls.ca {
         Some(source) => certificates(source),
         None => Ok(rustls_native_certs::load_native_certs().certs),

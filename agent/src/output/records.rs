@@ -7,7 +7,7 @@ use crate::event::EventId;
 /// No batch has more records than this.
 pub const MAX_BATCH_EVENTS: usize = 2048;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Records {
     lines: Vec<u8>,
     source_keys: Vec<String>,
@@ -17,6 +17,7 @@ pub struct Records {
     fields: Vec<Option<Range<usize>>>,
 }
 
+#[derive(Clone)]
 struct Entry {
     value: Range<usize>,
     source: usize,

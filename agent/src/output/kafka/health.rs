@@ -1,0 +1,141 @@
+//! Says what is wrong while it matters. One broker's error is no news while the others deliver.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::job::Job;
+use super::shape::Shape;
+use super::topics::{Obstacle, is_valid_name};
+use crate::kafka::Access;
+use crate::logging::Throttle;
+use crate::monitoring::OutputStatus;
+use crate::output::Failure;
+
+/// Shorter than the shortest timeout, which is put down to what was reported before it.
+const STALLED_AFTER: Duration = Duration::from_millis(400);
+/// Longer than the longest backoff.
+const IDLE_AFTER: Duration = Duration::from_secs(15);
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Health {
+    status: Arc<OutputStatus>,
+    /// The status's last error, if it came from here.
+    reported: Option<String>,
+    /// When a send last began to be waited for, or had an answer.
+    active_at: Option<Instant>,
+    /// `None` while a check is under way.
+    next_check_at: Option<Instant>,
+    has_been_reached: bool,
+    fallback_warnings: Throttle,
+    size_warnings: Throttle,
+}
+
+impl Health {
+    pub fn new(status: Arc<OutputStatus>) -> Self {
+        Self {
+            status,
+            reported: None,
+            active_at: None,
+            next_check_at: Some(Instant::now()),
+            has_been_reached: false,
+            fallback_warnings: Throttle::default(),
+            size_warnings: Throttle::default(),
+        }
+    }
+
+    pub fn report(&mut self, failure: Failure) {
+        self.status.fail(failure);
+        self.reported = self.status.last_error();
+    }
+
+    pub fn note_activity(&mut self) {
+        self.active_at = Some(Instant::now());
+    }
+
+    pub fn note_delivery(&mut self) {
+        (self.reported, self.has_been_reached) = (None, true);
+    }
+
+    /// For when sends are open.
+    pub fn explain_stall(&mut self, access: &Access) {
+        if (self.active_at).is_some_and(|at| at.elapsed() >= STALLED_AFTER)
+            && let Some(failure) = access.trouble()
+        {
+            self.report(failure);
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.active_at.is_none_or(|at| at.elapsed() >= IDLE_AFTER)
+    }
+
+    /// For when no send is open. Says whether to find out now if the cluster answers.
+    pub fn begin_check(&mut self, access: &Access) -> bool {
+        if !self.is_idle() {
+            return false;
+        }
+        let trouble = access.trouble();
+        let is_in_doubt = trouble.is_some() || self.reported.is_some();
+        let is_due = |at: &mut Instant| is_in_doubt && Instant::now() >= *at;
+        if self.next_check_at.is_none() && !self.has_been_reached {
+            // The cluster has never answered, so a wrong address shows without a long wait.
+            trouble.into_iter().for_each(|failure| self.report(failure));
+        }
+        self.next_check_at.take_if(is_due).is_some()
+    }
+
+    pub fn end_check(&mut self, is_reachable: bool, access: Option<&Access>, has_sends: bool) {
+        self.next_check_at = Some(Instant::now() + IDLE_CHECK_INTERVAL);
+        let Some(access) = access.filter(|_| !has_sends && self.is_idle()) else {
+            return;
+        };
+        if is_reachable {
+            self.has_been_reached = true;
+            access.clear_trouble();
+            if (self.reported.take()).is_some_and(|own| Some(own) == self.status.last_error()) {
+                self.status.recover();
+            }
+        } else if let Some(failure) = access.trouble() {
+            self.report(failure);
+        }
+    }
+
+    pub fn warn_of_batch_size(&mut self, bytes: usize) {
+        self.size_warnings.warn(format_args!(
+            "output {}: a batch was too large for its topic, so batches are cut to {bytes} bytes; \
+             raise max.message.bytes, or set the property batch.size",
+            self.status.name
+        ));
+    }
+
+    /// Counts the job's records that the fallback has taken.
+    pub fn count_fallback(&mut self, job: &mut Job, shape: &Shape) {
+        job.refusals.sort_by_key(|refusal| refusal.index);
+        let was_refused = |index| {
+            job.refusals
+                .binary_search_by_key(index, |r| r.index)
+                .is_ok()
+        };
+        let mut taken = job.diverted.iter().filter(|(index, _)| !was_refused(index));
+        let Some((index, why)) = taken.next() else {
+            return;
+        };
+        self.status.fallback.inc_by(1 + taken.count() as u64);
+        let record = job.records.iter().nth(*index as usize);
+        let topic = record.and_then(|record| shape.own_topic(&record));
+        // Any other text may be an event's.
+        let topic = topic.filter(|name| is_valid_name(name));
+        let cause = match (topic, why) {
+            (None, _) => "the template gives no valid topic name".to_owned(),
+            (Some(topic), Obstacle::Missing) => format!("topic {topic} does not exist"),
+            (Some(topic), Obstacle::Forbidden) => format!("writing to topic {topic} is forbidden"),
+            (Some(topic), Obstacle::Invalid) => format!("Kafka calls topic {topic} invalid"),
+            (Some(topic), Obstacle::RefusesRecords) => format!("topic {topic} refuses records"),
+            (Some(_), Obstacle::TooMany) => "the template gives too many topics".to_owned(),
+        };
+        self.fallback_warnings.warn(format_args!(
+            "output {}: {cause}, so events go to fallbackTopic {}",
+            self.status.name, shape.fixed_topic
+        ));
+    }
+}

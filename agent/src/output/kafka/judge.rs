@@ -1,0 +1,221 @@
+//! Turns Kafka's answers to a send into outcomes, and learns from them.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::clients::Lane;
+use super::job::{Job, Refusal};
+use super::router::Router;
+use super::shape::Shape;
+use super::topics::Obstacle;
+use crate::output::{Failure, Fault, Reason, Record, Rejection};
+
+/// If a topic refuses a record no larger than this, its limit may be a mistake.
+const ORDINARY_RECORD_BYTES: usize = 4096;
+
+/// What the code says against a topic.
+pub fn obstacle(code: Code) -> Option<Obstacle> {
+    match code {
+        Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition => {
+            Some(Obstacle::Missing)
+        }
+        Code::TopicAuthorizationFailed => Some(Obstacle::Forbidden),
+        Code::InvalidTopic => Some(Obstacle::Invalid),
+        _ => None,
+    }
+}
+
+/// What the code says against a record, or against one of those in its batch.
+pub fn reason(code: Code) -> Option<Reason> {
+    match code {
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => Some(Reason::TooLarge),
+        Code::InvalidRecord => Some(Reason::Invalid),
+        _ => None,
+    }
+}
+
+/// Whether the record only failed along with another, or with its producer.
+fn is_bystander(code: Code) -> bool {
+    matches!(
+        code,
+        Code::InvalidDifferentRecord
+            | Code::PurgeQueue
+            | Code::PurgeInflight
+            | Code::Fatal
+            | Code::OutOfOrderSequenceNumber
+    )
+}
+
+fn explain(code: Code, topic: &str) -> Failure {
+    let (fault, message) = match (code, obstacle(code), reason(code)) {
+        (_, Some(Obstacle::Missing), _) => (
+            Fault::Missing,
+            format!("topic {topic} does not exist; create it"),
+        ),
+        (Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed, ..) => (
+            Fault::Denied,
+            format!("not allowed to write to topic {topic}; grant it in Kafka's ACLs"),
+        ),
+        (Code::InvalidTimestamp, ..) => (
+            Fault::Unavailable,
+            format!(
+                "topic {topic} refuses the records' timestamps; check the clocks of this machine \
+                 and the broker"
+            ),
+        ),
+        (.., Some(Reason::TooLarge)) => (
+            Fault::Unavailable,
+            format!("topic {topic} refuses even small records; raise its max.message.bytes"),
+        ),
+        (.., Some(_)) => (
+            Fault::Unavailable,
+            format!(
+                "topic {topic} refuses every record as invalid; if it is compacted, records need \
+                 a key"
+            ),
+        ),
+        _ => (
+            Fault::Other,
+            format!("cannot produce to topic {topic}: {code}"),
+        ),
+    };
+    Failure::new(fault, message)
+}
+
+/// `None` if a refused batch ended the producer, since the batch's own records say why.
+pub fn explain_fatal((code, words): (Code, String), shape: &Shape) -> Option<Failure> {
+    match code {
+        Code::GaplessGuarantee => None,
+        Code::ClusterAuthorizationFailed => Some(explain(code, &shape.fixed_topic)),
+        _ => Some(Failure::new(
+            Fault::Other,
+            format!("the Kafka producer failed, and is replaced: {words}"),
+        )),
+    }
+}
+
+enum Verdict {
+    Resend,
+    Retry,
+    Reject(Reason),
+    /// The record is refused, and so may every other be.
+    Doubtful(Reason),
+}
+
+pub struct Judge<'a> {
+    pub router: &'a mut Router,
+    pub shape: &'a Shape,
+    /// What has ended a producer.
+    pub fatal: Option<Failure>,
+    pub now: Instant,
+}
+
+/// A record that was sent.
+struct Sent<'a> {
+    record: Record<'a>,
+    topic: &'a str,
+    has_fallback: bool,
+    code: Option<Code>,
+}
+
+fn list_sent<'a>(
+    records: impl Iterator<Item = Record<'a>>,
+    (diverted, refusals): (&[(u32, Obstacle)], &[Refusal]),
+    shape: &'a Shape,
+) -> Vec<Sent<'a>> {
+    let each = records.map(|record| {
+        let own = shape.own_topic(&record);
+        Sent {
+            record,
+            topic: own.unwrap_or(&shape.fixed_topic),
+            has_fallback: own.is_some(),
+            code: None,
+        }
+    });
+    let mut sent: Vec<_> = each.collect();
+    for (index, _) in diverted {
+        let sent = &mut sent[*index as usize];
+        (sent.topic, sent.has_fallback) = (&shape.fixed_topic, false);
+    }
+    for refusal in refusals {
+        sent[refusal.index as usize].code = Some(refusal.code);
+    }
+    sent
+}
+
+impl Judge<'_> {
+    /// Gives each refused record its outcome.
+    pub fn judge(&mut self, job: &mut Job) {
+        let records = job.records.iter().take(job.next as usize);
+        let sent = list_sent(records, (&job.diverted, &job.refusals), self.shape);
+        let is_sound = |s: &&Sent<'_>| s.code.is_none_or(|c| c == Code::InvalidDifferentRecord);
+        let accepting: HashSet<_> = sent.iter().filter(is_sound).map(|s| s.topic).collect();
+        let verdicts = job.refusals.iter().map(|refusal| {
+            let sent = &sent[refusal.index as usize];
+            self.verdict(refusal, sent, accepting.contains(sent.topic))
+        });
+        let verdicts: Vec<_> = verdicts.collect();
+        let doubtful = (verdicts.iter()).filter(|verdict| matches!(verdict, Verdict::Doubtful(_)));
+        let doubtful = doubtful.count();
+        let rejects_doubtful = doubtful > 0 && self.router.doubt.may_reject(doubtful, self.now);
+
+        for (&Refusal { index, code, .. }, verdict) in job.refusals.iter().zip(verdicts) {
+            let sent = &sent[index as usize];
+            let verdict = match verdict {
+                Verdict::Doubtful(reason) if rejects_doubtful => Verdict::Reject(reason),
+                verdict => verdict,
+            };
+            job.has_failed |= !matches!(verdict, Verdict::Reject(_));
+            match (verdict, &self.fatal) {
+                (Verdict::Reject(reason), _) => {
+                    let (topic, bytes) = (sent.topic, sent.record.value.len());
+                    let detail = format!("topic {topic} refused a value of {bytes} bytes: {code}");
+                    job.receipt.reject(index, Rejection::new(reason, &detail));
+                }
+                (Verdict::Resend, None) => job.receipt.resend([index]),
+                (Verdict::Resend, Some(fatal)) => job.receipt.retry([index], fatal),
+                _ => job.receipt.retry([index], &explain(code, sent.topic)),
+            }
+        }
+    }
+
+    /// `is_witnessed` says that the topic found nothing wrong with another record of the send.
+    fn verdict(&mut self, refusal: &Refusal, sent: &Sent<'_>, is_witnessed: bool) -> Verdict {
+        let (router, record, code) = (&mut *self.router, &sent.record, refusal.code);
+        let bytes = self.shape.size_bytes(record);
+        let why = match (reason(code), refusal.lane) {
+            (Some(Reason::TooLarge), Lane::Batched) => {
+                router.batch_size.note_refused(bytes);
+                return Verdict::Resend;
+            }
+            (Some(_), Lane::Batched) => {
+                router.suspects.add(record.id, is_witnessed, self.now);
+                return Verdict::Resend;
+            }
+            (Some(Reason::TooLarge), Lane::Alone) if bytes > ORDINARY_RECORD_BYTES => {
+                return Verdict::Reject(Reason::TooLarge);
+            }
+            (Some(reason), Lane::Alone)
+                if is_witnessed || router.suspects.is_witnessed(record.id) =>
+            {
+                let lacks_key = self.shape.key(record).is_none() && !self.shape.never_has_key();
+                if reason == Reason::Invalid && lacks_key {
+                    router.suspects.add_all_keyless(self.now);
+                }
+                return Verdict::Reject(reason);
+            }
+            (Some(_), Lane::Alone) if sent.has_fallback => Obstacle::RefusesRecords,
+            (Some(Reason::Invalid), _) if self.shape.never_has_key() => return Verdict::Retry,
+            (Some(reason), Lane::Alone) => return Verdict::Doubtful(reason),
+            (None, _) if is_bystander(code) => return Verdict::Resend,
+            (None, _) => match obstacle(code) {
+                Some(why) if sent.has_fallback => why,
+                _ => return Verdict::Retry,
+            },
+        };
+        router.topics.note_refused(sent.topic, why, self.now);
+        Verdict::Resend
+    }
+}
