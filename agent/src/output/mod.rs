@@ -1,5 +1,6 @@
 //! Destinations. Each only sends and reports; retry, order, timeouts and cursors are in `delivery`.
 
+mod elasticsearch;
 mod file;
 mod kafka;
 mod logstash;
@@ -70,7 +71,9 @@ pub fn build(spec: &spoolship_crds::Output, status: &Arc<OutputStatus>) -> Optio
     Some(match spec.kind()? {
         OutputKind::Kafka(kafka) => Box::new(kafka::Kafka::new(kafka, status.clone())),
 
-        OutputKind::Elasticsearch(_) => return None,
+        OutputKind::Elasticsearch(search) => {
+            Box::new(elasticsearch::Elasticsearch::new(spec, search))
+        }
 
         OutputKind::Logstash(relay) => Box::new(logstash::Logstash::new(relay, spec.timeout())),
 
