@@ -1,10 +1,13 @@
 //! The Kafka output against three real brokers, which all these tests share.
 
+use std::process::Command;
+
 use anyhow::{Context, Result, ensure};
 use rdkafka::Message;
 use rdkafka::message::{Headers, OwnedMessage};
 use serde_json::{Value, json};
 use spoolship_e2e::agent::Agent;
+use spoolship_e2e::command;
 use spoolship_e2e::kafka::cluster::{Listener, Topic};
 use spoolship_e2e::lines::{Log, Tally};
 use spoolship_e2e::standalone::Standalone;
@@ -118,4 +121,18 @@ fn check_recovered(pipeline: &Standalone, agent: &Agent) -> Result<()> {
         status.0
     );
     pipeline.check_no_dead_letters()
+}
+
+/// For a thread on a node, which then sends at this rate through a queue of up to a second.
+fn while_limited_to(rate: &str, action: impl FnOnce() -> Result<()>) -> Result<()> {
+    let tc = |words: &str| {
+        let mut tc = Command::new("tc");
+        command::output(tc.env("PATH", "/usr/sbin:/sbin").args(words.split(' ')))
+    };
+    tc(&format!(
+        "qdisc add dev eth0 root tbf rate {rate} burst 16k latency 1s"
+    ))?;
+    let result = action();
+    tc("qdisc delete dev eth0 root")?;
+    result
 }

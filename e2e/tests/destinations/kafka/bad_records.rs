@@ -112,7 +112,8 @@ fn killed(lab: &Lab) -> Result<()> {
 fn invalid(lab: &Lab) -> Result<()> {
     let cluster = Cluster::start(lab)?;
     let mut topic = cluster.create_topic("compacted", 1, &["cleanup.policy=compact"])?;
-    let mut output = output(Plaintext, &topic.name, json!({"key": "%{user}"}));
+    let settings = json!({"key": "%{user}", "partitioning": "Spread"});
+    let mut output = output(Plaintext, &topic.name, settings);
     output["processors"] = json!([label("app", "user", "someone")]);
     Standalone::run(|pipeline| {
         let log = log_around(pipeline, "anonymous")?;

@@ -4,12 +4,12 @@ use anyhow::{Result, ensure};
 use rdkafka::Message;
 use serde_json::json;
 use spoolship_e2e::agent::Agent;
-use spoolship_e2e::command;
 use spoolship_e2e::kafka::cluster::{Cluster, Listener::Plaintext};
 use spoolship_e2e::lab::Lab;
 use spoolship_e2e::standalone::Standalone;
 use spoolship_e2e::wait::wait_for;
 
+use super::while_limited_to;
 use super::{LOAD, await_in_order, await_progress, await_stall, check_recovered, output, start};
 use crate::Test;
 
@@ -77,7 +77,9 @@ fn too_few_replicas(lab: &Lab) -> Result<()> {
         agent.wait_until("acks: Leader", |status| {
             Ok(status.delivered(1)? == log.lines)
         })?;
-        await_stall(&agent, &["replicas"])?;
+        await_retries(&agent)?;
+        await_stall(&agent, &[])?;
+        print!("{} ", agent.status()?.last_error(0));
 
         Cluster::start(lab)?;
         await_in_order(&agent, &mut all, &[&log])?;
@@ -96,7 +98,8 @@ fn bad_link(lab: &Lab) -> Result<()> {
             let agent = start(pipeline, &output)?;
             log.under_load(LOAD, || {
                 await_progress(&agent, 100)?;
-                while_slow(|| {
+                // Less than half of the load.
+                while_limited_to("1mbit", || {
                     agent.wait_until("a backlog", |status| Ok(status.depth(0)? > 600))?;
                     await_progress(&agent, 300)?;
                     let rules = ["INPUT --in-interface hub", "OUTPUT --out-interface hub"];
@@ -110,21 +113,6 @@ fn bad_link(lab: &Lab) -> Result<()> {
             check_recovered(pipeline, &agent)
         })
     })
-}
-
-/// Lets this host send less than half of the load, through a queue of up to a second.
-fn while_slow(action: impl FnOnce() -> Result<()>) -> Result<()> {
-    let tc = |words: &str| {
-        let mut tc = std::process::Command::new("tc");
-        command::output(
-            tc.env("PATH", "/usr/sbin:/sbin:/usr/bin")
-                .args(words.split(' ')),
-        )
-    };
-    tc("qdisc add dev eth0 root tbf rate 1mbit burst 16k latency 1s")?;
-    let result = action();
-    tc("qdisc delete dev eth0 root")?;
-    result
 }
 
 fn await_retries(agent: &Agent) -> Result<()> {

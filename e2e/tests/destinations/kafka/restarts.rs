@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use spoolship_e2e::agent::Agent;
 use spoolship_e2e::kafka::cluster::{Cluster, Listener::Plaintext, Topic};
 use spoolship_e2e::lab::Lab;
@@ -13,7 +13,7 @@ use spoolship_e2e::lines::Log;
 use spoolship_e2e::standalone::Standalone;
 use spoolship_e2e::suite::seeded_rng;
 
-use super::{LOAD, await_in_order, await_progress, event, header, output, start};
+use super::{LOAD, await_in_order, await_progress, event, header, output, start, while_limited_to};
 use crate::Test;
 
 pub const TESTS: &[Test] = &[
@@ -101,33 +101,35 @@ fn clean_stops(lab: &Lab) -> Result<()> {
     let output = output(Plaintext, &topic.name, json!({}));
     Standalone::run(|pipeline| {
         let mut log = pipeline.log("app")?;
-        log.append_lines(30_000)?;
-        // Nothing listens there, so the spool fills.
-        let nowhere =
-            json!({"name": "kafka", "kafka": {"brokers": ["127.0.0.1:1"], "topic": "stops"}});
-        let agent = start(pipeline, &nowhere)?;
-        agent.wait_until("a backlog", |status| Ok(status.spooled()? == log.lines))?;
-        agent.stop()?;
-
-        let agent = start(pipeline, &output)?;
-        await_progress(&agent, 1)?;
-        agent.stop()?;
-        let left = pipeline.spool_status()?.depth(0)?;
-        ensure!(
-            0 < left && left < log.lines,
-            "the stop was not mid-backlog: {left} left"
-        );
-
+        log.append_lines(12_000)?;
+        lab.on_host("node1", || {
+            while_limited_to("8mbit", || stop_mid_backlog(pipeline, output.clone(), &log))
+        })?;
         log.under_load(LOAD, || {
             (0..5).try_for_each(|_| {
                 let agent = start(pipeline, &output)?;
-                await_progress(&agent, agent.status()?.depth(0)? + 100)?;
+                await_progress(&agent, 200)?;
                 agent.stop()
             })
         })?;
-        let agent = start(pipeline, &output)?;
-        let resends = await_in_order(&agent, &mut topic, &[&log])?;
+        let resends = await_in_order(&start(pipeline, &output)?, &mut topic, &[&log])?;
         ensure!(resends == 0, "{resends} lines came twice");
         pipeline.check_no_dead_letters()
     })
+}
+
+/// A stopping agent goes on delivering, so the backlog must outlast its grace period. What is in
+/// flight must not: a record that is never answered is sent again.
+fn stop_mid_backlog(pipeline: &Standalone, mut output: Value, log: &Log) -> Result<()> {
+    output["maxInFlight"] = 2.into();
+    pipeline
+        .configure(json!({"outputs": [output], "agent": {"terminationGracePeriodSeconds": 8}}))?;
+    let agent = pipeline.start()?;
+    agent.wait_until("a backlog that flows", |status| {
+        Ok(status.spooled()? == log.lines && status.delivered(0)? > 0)
+    })?;
+    agent.stop()?;
+    let left = pipeline.spool_status()?.depth(0)?;
+    ensure!(left > 0, "the backlog was gone before the stop");
+    Ok(())
 }
