@@ -101,7 +101,7 @@ fn clean_stops(lab: &Lab) -> Result<()> {
     let output = output(Plaintext, &topic.name, json!({}));
     Standalone::run(|pipeline| {
         let mut log = pipeline.log("app")?;
-        log.append_lines(12_000)?;
+        log.append_lines(16_000)?;
         lab.on_host("node1", || {
             while_limited_to("8mbit", || stop_mid_backlog(pipeline, output.clone(), &log))
         })?;

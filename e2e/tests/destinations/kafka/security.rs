@@ -67,7 +67,7 @@ fn passwords(lab: &Lab) -> Result<()> {
             pipeline.write("password", WRONG)?;
             let agent = start(pipeline, &output(listener, mechanism, settings))?;
             log.under_load(LOAD, || {
-                await_stall(&agent, &["password"])?;
+                await_stall(&agent, &["refused the credentials", "sasl"])?;
                 check_unsaid(&agent, &[WRONG])?;
                 pipeline.write("password", format!("{PASSWORD}\n"))?;
                 await_progress(&agent, 1)
