@@ -15,6 +15,4 @@ COPY --from=build /rootfs/ /
 LABEL org.opencontainers.image.title="Spoolship" \
       org.opencontainers.image.licenses="Apache-2.0"
 ENV PATH=/usr/local/bin
-# OpenSSL would look for the public authorities in a folder of the distribution that built it.
-ENV SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 ENTRYPOINT ["spoolship"]

@@ -19,6 +19,8 @@ enum Values {
 const BOOLEAN: Values = Choice(&["true", "false"]);
 const HOUR_MS: i32 = 3_600_000;
 const DAY_MS: i32 = 24 * HOUR_MS;
+const DEFAULT_RECONNECT_MS: u64 = 100;
+const DEFAULT_MAX_RECONNECT_MS: u64 = 10_000;
 
 /// The ranges are librdkafka's, less the values that switch a recovery off.
 const ALLOWED: &[(&str, Values)] = &[
@@ -147,13 +149,11 @@ pub fn check(
     }
     // librdkafka would refuse to start.
     let (first, longest) = ("reconnect.backoff.ms", "reconnect.backoff.max.ms");
-    match (number(first), number(longest)) {
-        (Some(first_ms), Some(longest_ms)) if first_ms > longest_ms => {
-            problems.add(path(first), format!("must not be above {longest}"));
-        }
-        (Some(101..), None) => problems.add(path(first), format!("above 100, set {longest} too")),
-        (None, Some(..100)) => problems.add(path(longest), format!("below 100, set {first} too")),
-        _ => {}
+    let first_ms = number(first).unwrap_or(DEFAULT_RECONNECT_MS);
+    let longest_ms = number(longest).unwrap_or(DEFAULT_MAX_RECONNECT_MS);
+    if first_ms > longest_ms {
+        let message = format!("is {first_ms}, so set {longest} to at least that");
+        problems.add(path(first), message);
     }
 }
 

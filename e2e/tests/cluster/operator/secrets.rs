@@ -42,7 +42,7 @@ pub fn a_missing_or_wrong_secret_delays_only_its_output(lab: &Lab) -> Result<()>
     put(lab, "ConfigMap", json!({"ca.crt": authority}))?;
     let mut shown = wait_for_error(lab, agent, "key password of Secret guarded")?;
     put(lab, "Secret", json!({"password": WRONG_PASSWORD}))?;
-    shown += &wait_for_error(lab, agent, "invalid username or password")?;
+    shown += &wait_for_error(lab, agent, "Kafka refused the credentials")?;
     writer.write(lab, 300)?;
     wait_for_lines(&kafka, OPEN, &writer)?;
     ensure!(
@@ -55,7 +55,8 @@ pub fn a_missing_or_wrong_secret_delays_only_its_output(lab: &Lab) -> Result<()>
     wait_for("the output to be drained and well", || {
         let status = secure_status(lab, agent)?;
         let is_well = status["lastError"].is_null() && status["depthEvents"] == 0;
-        ensure!(is_well && status["rejectedEvents"] == 0, "{status}");
+        let lost_none = status["rejectedEvents"] == 0 && status["deadLetters"] == 0;
+        ensure!(is_well && lost_none, "{status}");
         Ok(())
     })?;
     ensure!(pipeline.agents()? == agents, "an agent was restarted");
