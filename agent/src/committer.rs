@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use spoolship_spool::{Batch, Commit, Limit, Loss, Notice, Spool};
 
+use crate::acknowledge::SenderLane;
 use crate::clock::now_ns;
 use crate::error::Error;
 use crate::input::InputControl;
@@ -102,10 +103,12 @@ pub struct Committer {
     board: Arc<Board>,
     readers: Vec<Thread>,
     inputs: Arc<InputControl>,
+    senders: SenderLane,
+    /// Why the files' group cannot be committed.
+    blockage: Option<Blockage>,
     /// The group that is being committed.
     batches: Vec<Batch>,
     events_by_input: Vec<Vec<u64>>,
-    retry_at: Instant,
     commit_warnings: Throttle,
     upkeep_warnings: Throttle,
     damage_warnings: Throttle,
@@ -118,6 +121,7 @@ impl Committer {
         board: Arc<Board>,
         readers: Vec<Thread>,
         inputs: Arc<InputControl>,
+        senders: SenderLane,
     ) -> Result<(CommitterHandle, Intake), Error> {
         let (sender, receiver) = mpsc::channel();
         let gate = Arc::new(Gate::default());
@@ -130,7 +134,8 @@ impl Committer {
             inputs,
             batches: Vec::new(),
             events_by_input: Vec::new(),
-            retry_at: Instant::now(),
+            senders,
+            blockage: None,
             commit_warnings: Throttle::default(),
             upkeep_warnings: Throttle::default(),
             damage_warnings: Throttle::default(),
@@ -146,13 +151,18 @@ impl Committer {
     }
 
     fn run(mut self) -> spoolship_spool::Result<()> {
+        self.senders.attach();
         let mut upkeep_at = Instant::now();
         loop {
             let closing = self.gate.closing.load(SeqCst);
             self.record_losses();
-            if closing || Instant::now() >= self.retry_at {
+            if closing || (self.blockage.as_ref()).is_none_or(|b| b.retry_at <= Instant::now()) {
                 self.commit_group();
             }
+            if self.senders.commit(&mut self.spool) {
+                self.readers.iter().for_each(Thread::unpark);
+            }
+            self.show_blockage();
             if closing {
                 // A group that was blocked goes alone, so others may still wait behind it.
                 self.commit_group();
@@ -168,12 +178,30 @@ impl Committer {
                 upkeep_at = Instant::now() + UPKEEP_INTERVAL;
             }
             self.log_notices(false);
-            let wake_at = match self.gate.waiting_bytes.load(SeqCst) {
-                0 => upkeep_at,
-                _ => upkeep_at.min(self.retry_at),
-            };
+            let due = self.due_at().into_iter().chain(self.senders.due_at());
+            let wake_at = due.fold(upkeep_at, Instant::min);
             thread::park_timeout(wake_at.saturating_duration_since(Instant::now()));
         }
+    }
+
+    /// When the files' batches can next be committed, if there are any.
+    fn due_at(&self) -> Option<Instant> {
+        let has_batches = self.gate.waiting_bytes.load(SeqCst) > 0;
+        let retry_at = self.blockage.as_ref().map(|blockage| blockage.retry_at);
+        retry_at.or(has_batches.then(Instant::now))
+    }
+
+    fn show_blockage(&mut self) {
+        let of_files = self
+            .blockage
+            .as_ref()
+            .map(|blockage| blockage.reason.clone());
+        let reason = of_files.or_else(|| self.senders.blockage());
+        if let Some(reason) = &reason {
+            self.commit_warnings
+                .warn(format_args!("inputs are paused: {reason}"));
+        }
+        self.board.set_blocked(reason.as_deref().map(str::to_owned));
     }
 
     fn commit_group(&mut self) {
@@ -187,21 +215,18 @@ impl Committer {
         if self.batches.is_empty() {
             return;
         }
-        let (reason, retry) = match self.spool.commit(&self.batches, now_ns()) {
-            Ok(Commit::Blocked(limit)) => (describe(limit).to_owned(), BLOCKED_RETRY),
-            Err(error) => (error.to_string(), ERROR_RETRY),
-            Ok(outcome) => return self.finish_group(outcome),
-        };
-        self.commit_warnings
-            .warn(format_args!("inputs are paused: {reason}"));
-        self.board.set_blocked(Some(reason));
-        self.gate.blocked.store(true, SeqCst);
-        self.retry_at = Instant::now() + retry;
+        let outcome = self.spool.commit(&self.batches, now_ns());
+        let was_stored = matches!(outcome, Ok(Commit::Stored));
+        self.blockage = Blockage::of(outcome.map(Commit::limit));
+        match self.blockage {
+            Some(_) => self.gate.blocked.store(true, SeqCst),
+            None => self.finish_group(was_stored),
+        }
     }
 
-    fn finish_group(&mut self, outcome: Commit) {
+    fn finish_group(&mut self, was_stored: bool) {
         for counts in self.events_by_input.drain(..) {
-            if outcome == Commit::Stored {
+            if was_stored {
                 let inputs = self.board.inputs.iter().zip(counts);
                 inputs.for_each(|(input, count)| input.events.inc_by(count));
             }
@@ -211,7 +236,6 @@ impl Committer {
             .fetch_add(self.batches.len() as u64, SeqCst);
         let bytes: u64 = self.batches.drain(..).map(|b| b.stored_bytes()).sum();
         let waited = self.gate.waiting_bytes.fetch_sub(bytes as usize, SeqCst);
-        self.board.set_blocked(None);
         self.readers.iter().for_each(Thread::unpark);
         if self.gate.blocked.swap(false, SeqCst) || waited >= MAX_WAITING_BYTES {
             self.inputs.wake();
@@ -244,6 +268,23 @@ impl Committer {
         for (reason, loss) in lock(&self.gate.losses).drain(..) {
             self.spool.record_loss(reason, loss);
         }
+    }
+}
+
+/// Why the spool took no commit.
+pub struct Blockage {
+    pub reason: Arc<str>,
+    pub retry_at: Instant,
+}
+
+impl Blockage {
+    pub fn of(outcome: spoolship_spool::Result<Option<Limit>>) -> Option<Self> {
+        let (reason, retry) = match outcome {
+            Ok(limit) => (describe(limit?).into(), BLOCKED_RETRY),
+            Err(error) => (error.to_string().into(), ERROR_RETRY),
+        };
+        let retry_at = Instant::now() + retry;
+        Some(Self { reason, retry_at })
     }
 }
 

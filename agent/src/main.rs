@@ -1,5 +1,6 @@
 //! `spoolship`: reads logs, spools them to disk, and delivers them.
 
+mod acknowledge;
 mod cli;
 mod clock;
 mod commands;

@@ -3,6 +3,7 @@
 use spoolship_spool::{Entry, Reader};
 
 use super::{Feed, Rejected};
+use crate::acknowledge::Witness;
 use crate::dead_letters::Keeper;
 use crate::error::advice;
 use crate::event::{EventSet, Stored};
@@ -11,11 +12,17 @@ use crate::output::{Failure, Fault};
 pub struct SpoolFeed {
     reader: Reader,
     keeper: Keeper,
+    /// Set if the output is required.
+    witness: Option<Witness>,
 }
 
 impl SpoolFeed {
-    pub fn new(reader: Reader, keeper: Keeper) -> Self {
-        Self { reader, keeper }
+    pub fn new(reader: Reader, keeper: Keeper, witness: Option<Witness>) -> Self {
+        Self {
+            reader,
+            keeper,
+            witness,
+        }
     }
 }
 
@@ -28,7 +35,16 @@ impl Feed for SpoolFeed {
     }
 
     fn keep_rejected(&mut self, rejected: &[Rejected<'_, Entry>]) -> Result<(), Failure> {
-        self.keeper.keep(rejected)
+        self.keeper.keep(rejected)?;
+        if let Some(witness) = &self.witness {
+            witness.note_rejected(rejected.iter().flat_map(|Rejected { set, events }| {
+                let first = set.frame().map_or(0, |frame| frame.start.sequence);
+                events
+                    .iter()
+                    .map(move |(index, why)| (first + u64::from(*index), why))
+            }));
+        }
+        Ok(())
     }
 
     fn has_discarded(&self, entry: &Entry) -> bool {
@@ -38,11 +54,16 @@ impl Feed for SpoolFeed {
     }
 
     fn settle(&mut self, entry: &Entry, before: u32) {
-        self.reader.acknowledge(match entry {
-            Entry::Gap { end } => *end,
-            Entry::Events(frame) if before == frame.count() => frame.end,
-            Entry::Events(frame) => frame.mark_before(before as usize),
-        });
+        let (start, end) = match entry {
+            Entry::Gap { end } => (*end, *end),
+            Entry::Events(frame) if self.has_discarded(entry) => (frame.end, frame.end),
+            Entry::Events(frame) if before == frame.count() => (frame.start, frame.end),
+            Entry::Events(frame) => (frame.start, frame.mark_before(before as usize)),
+        };
+        self.reader.acknowledge(end);
+        if let Some(witness) = &self.witness {
+            witness.vouch(start.sequence..end.sequence);
+        }
     }
 }
 

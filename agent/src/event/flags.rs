@@ -5,8 +5,10 @@ pub mod flag {
     pub const MULTILINE: u64 = 1 << 2;
     /// One part of a line that was too long.
     pub const SPLIT: u64 = 1 << 3;
-    /// A line of a container's log in no known format.
+    /// A line of a container's log in no known format, or a record that could not be decoded.
     pub const UNPARSED: u64 = 1 << 4;
+    /// The text is not the message, but a normalized JSON object of the event's fields.
+    pub const OBJECT: u64 = 1 << 5;
 
     pub const NAMES: [(u64, &str); 3] = [
         (MULTILINE, "multiline"),

@@ -55,19 +55,60 @@ impl JsonEncoder {
     fn write(&mut self, out: &mut Vec<u8>, event: Event<'_>, id: EventId, shared: &SourceJson) {
         out.extend_from_slice(br#"{"@timestamp":""#);
         self.times.write(out, event.time_ns);
-        out.extend_from_slice(br#"","message":"#);
-        write_string(out, event.text);
-        if let Some(stream) = Stream::from_flags(event.flags).name() {
-            out.extend_from_slice(br#","stream":""#);
-            out.extend_from_slice(stream.as_bytes());
-            out.push(b'"');
+        if event.flags & flag::OBJECT != 0 {
+            write_fields(out, event.text, id);
+        } else {
+            write_message(out, event, id, &shared.log);
         }
-        out.extend_from_slice(br#","event":{"id":""#);
-        write_id(out, id);
-        out.extend_from_slice(br#""}"#);
-        write_log(out, event.flags, &shared.log);
+        splice(out, members_of(event.attributes));
         out.extend_from_slice(&shared.ending);
     }
+}
+
+/// What stands between an object's braces.
+fn members_of(object: &[u8]) -> &[u8] {
+    object
+        .get(1..object.len().saturating_sub(1))
+        .unwrap_or_default()
+}
+
+fn splice(out: &mut Vec<u8>, members: &[u8]) {
+    if !members.is_empty() {
+        out.push(b',');
+        out.extend_from_slice(members);
+    }
+}
+
+/// Goes on from the end of the time, and leaves the event open.
+fn write_fields(out: &mut Vec<u8>, object: &[u8], id: EventId) {
+    out.extend_from_slice(br#"","event":{"id":""#);
+    write_id(out, id);
+    out.push(b'"');
+    let members = members_of(object);
+    match members.strip_prefix(br#""event":{"#) {
+        Some(rest) if rest.starts_with(b"}") => out.extend_from_slice(rest),
+        Some(rest) => splice(out, rest),
+        None => {
+            out.push(b'}');
+            splice(out, members);
+        }
+    }
+}
+
+/// Likewise.
+#[inline]
+fn write_message(out: &mut Vec<u8>, event: Event<'_>, id: EventId, log: &[u8]) {
+    out.extend_from_slice(br#"","message":"#);
+    write_string(out, event.text);
+    if let Some(stream) = Stream::from_flags(event.flags).name() {
+        out.extend_from_slice(br#","stream":""#);
+        out.extend_from_slice(stream.as_bytes());
+        out.push(b'"');
+    }
+    out.extend_from_slice(br#","event":{"id":""#);
+    write_id(out, id);
+    out.extend_from_slice(br#""}"#);
+    write_log(out, event.flags, log);
 }
 
 #[derive(Default)]

@@ -1,5 +1,6 @@
 //! Where events come from.
 
+pub mod service;
 pub mod tail;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -19,6 +20,22 @@ pub mod reason {
     pub const GAP: &str = "gap";
 
     pub const ALL: [&str; 2] = [VANISHED, GAP];
+}
+
+/// Set in a cluster.
+pub fn node_name() -> Option<String> {
+    std::env::var(spoolship_crds::NODE_NAME_ENV)
+        .ok()
+        .filter(|node| !node.is_empty())
+}
+
+pub fn host_name() -> String {
+    node_name().unwrap_or_else(|| {
+        rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned()
+    })
 }
 
 pub trait Input: Send {

@@ -33,6 +33,7 @@ struct Derived {
     depth_events: IntGaugeVec,
     depth_bytes: IntGaugeVec,
     oldest_age: GaugeVec,
+    unacknowledged_bytes: IntGaugeVec,
     skipped_events: IntCounterVec,
     dead_letters: IntGaugeVec,
     dead_letter_disk_bytes: IntGauge,
@@ -134,6 +135,11 @@ impl Derived {
                 "Bytes of text spooled and not yet acknowledged, before compression.",
             )?,
             oldest_age: make.add(GaugeVec::new(oldest_age, &["output"]))?,
+            unacknowledged_bytes: make.gauges(
+                "spoolship_input_unacknowledged_bytes",
+                "input",
+                "Bytes taken from senders and not yet acknowledged.",
+            )?,
             skipped_events: make.counters(
                 "spoolship_output_skipped_events_total",
                 "output",
@@ -190,6 +196,13 @@ impl Derived {
     }
 
     fn set(&self, status: &Status) {
+        for input in &status.inputs {
+            if let Some(bytes) = input.unacknowledged_bytes {
+                self.unacknowledged_bytes
+                    .with_label_values(&[&input.name])
+                    .set(bytes as i64);
+            }
+        }
         for output in &status.outputs {
             let name = &[&output.name];
             self.depth_events

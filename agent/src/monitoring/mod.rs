@@ -1,6 +1,7 @@
 //! What the agent shows of itself: every thread posts to the [`Board`], and the server reads it.
 
 mod disk;
+mod input;
 mod metrics;
 mod namespaces;
 mod output;
@@ -11,26 +12,27 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use prometheus::{IntCounter, IntGauge};
+use prometheus::IntCounter;
 use spoolship_spool::{Backlog, Loss, Losses, Monitor, reason};
 
 use crate::dead_letters::DeadLetters;
 use crate::pipeline::Settings;
 
+pub use input::InputStatus;
 pub use metrics::Metrics;
 pub use namespaces::NamespaceCounters;
 pub use output::OutputStatus;
 pub use status::LossReport;
 
+const MAX_ERROR_BYTES: usize = 1024;
+
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub struct InputStatus {
-    pub name: String,
-    pub events: IntCounter,
-    pub filtered: IntCounter,
-    pub lag_bytes: IntGauge,
+/// Others' words are quoted in errors, and may be of any length and hold anything.
+fn one_line(error: &str) -> String {
+    error[..error.floor_char_boundary(MAX_ERROR_BYTES)].replace(char::is_control, " ")
 }
 
 #[derive(Default)]
@@ -73,12 +75,10 @@ impl Board {
     pub fn new(settings: &Settings, metrics: Metrics, spool: Monitor, capacity_bytes: u64) -> Self {
         let spec = &settings.manifest.spec;
 
-        let inputs = spec.inputs.iter().map(|input| InputStatus {
-            name: input.name.clone(),
-            events: metrics.input_events.with_label_values(&[&input.name]),
-            filtered: (metrics.input_filtered_events).with_label_values(&[&input.name]),
-            lag_bytes: metrics.input_lag_bytes.with_label_values(&[&input.name]),
-        });
+        let inputs = spec
+            .inputs
+            .iter()
+            .map(|input| InputStatus::new(&input.name, &metrics));
         let outputs = spec
             .outputs
             .iter()

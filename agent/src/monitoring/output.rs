@@ -5,16 +5,14 @@ use std::time::Duration;
 
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Result};
 
-use super::lock;
 use super::metrics::Factory;
+use super::{lock, one_line};
 use crate::logging::Throttle;
 use crate::output::{Failure, Fault, Reason};
 
 const LATENCY_BUCKETS_SECONDS: [f64; 13] = [
     0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0, 1800.0, 7200.0, 86400.0,
 ];
-/// A destination's words are quoted in an error, and may be of any length.
-const MAX_ERROR_BYTES: usize = 1024;
 
 pub struct OutputMetrics {
     delivered: IntCounterVec,
@@ -108,8 +106,7 @@ struct Problem {
 
 impl OutputStatus {
     pub fn fail(&self, mut failure: Failure) {
-        let message = &failure.message[..failure.message.floor_char_boundary(MAX_ERROR_BYTES)];
-        failure.message = message.replace(char::is_control, " ");
+        failure.message = one_line(&failure.message);
         let mut problem = lock(&self.problem);
         let warnings = &mut problem.warnings[failure.fault as usize];
         problem.was_logged |= warnings.warn(format_args!("output {}: {failure}", self.name));

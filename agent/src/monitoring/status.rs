@@ -17,7 +17,7 @@ pub struct Status {
     pub spool: SpoolFigures,
     /// `None` until the store has been read.
     pub dead_letters: Option<DeadLetterFigures>,
-    inputs: Vec<InputFigures>,
+    pub inputs: Vec<InputFigures>,
     pub outputs: Vec<OutputFigures>,
     #[serde(flatten)]
     pub losses: LossReport,
@@ -46,10 +46,13 @@ pub struct DeadLetterFigures {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct InputFigures {
-    name: String,
+pub struct InputFigures {
+    pub name: String,
     events: u64,
     lag_bytes: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unacknowledged_bytes: Option<usize>,
+    last_error: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -122,6 +125,8 @@ impl Board {
             name: input.name.clone(),
             events: input.events.get(),
             lag_bytes: input.lag_bytes.get(),
+            unacknowledged_bytes: input.unacknowledged_bytes(),
+            last_error: input.last_error(),
         });
         let blocked = lock(&self.blocked).reason();
         let blocked_seconds = lock(&self.blocked).total().as_secs_f64();

@@ -1,5 +1,6 @@
 //! Wires inputs, spool and outputs together, each on threads of its own, and runs them to the end.
 
+mod services;
 mod shutdown;
 
 use std::collections::HashMap;
@@ -9,9 +10,10 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use spoolship_crds::{self as crds, FreeSpace, NODE_NAME_ENV, ShipperPipeline};
+use spoolship_crds::{self as crds, FreeSpace, ShipperPipeline};
 use spoolship_spool::{LocalDisk, MinFree, Options, Spool, WhenFull};
 
+use crate::acknowledge::{SenderLane, Tracker};
 use crate::clock::now_ns;
 use crate::committer::{Committer, CommitterHandle};
 use crate::dead_letters::Keeper;
@@ -19,11 +21,12 @@ use crate::dead_letters::service::Service;
 use crate::delivery::{DeliveryHandle, Driver, SpoolFeed};
 use crate::error::Error;
 use crate::input::tail::Tailer;
-use crate::input::{Input, InputControl, InputSummary};
+use crate::input::{Input, InputControl, InputSummary, node_name};
 use crate::monitoring::{Board, Metrics, server};
 use crate::output;
 use crate::pods::{self, PodStore};
 
+use services::Services;
 pub use shutdown::Signals;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +85,7 @@ struct Running {
     board: Arc<Board>,
     control: Arc<InputControl>,
     input: JoinHandle<Result<InputSummary, Error>>,
+    services: Services,
     committer: CommitterHandle,
     outputs: Vec<DeliveryHandle>,
     dead_letters: Arc<Service>,
@@ -126,11 +130,13 @@ fn start(settings: &Settings) -> Result<Running, Error> {
     let cursors = cursors.collect::<Result<HashMap<_, _>, Error>>()?;
     let dead_letters = Service::start(settings, board.clone(), cursors)?;
 
+    let tracker = Arc::new(Tracker::default());
     let mut outputs = Vec::new();
     for (output, status) in spec.outputs.iter().zip(&board.outputs) {
         if let Some(sink) = output::build(output, status) {
             let keeper = Keeper::new(board.dead_letters.clone(), &output.name);
-            let feed = SpoolFeed::new(spool.reader(&output.name)?, keeper);
+            let witness = output.is_required().then(|| tracker.witness(&output.name));
+            let feed = SpoolFeed::new(spool.reader(&output.name)?, keeper, witness);
             let failures = |processor: &str| board.processor_failures(&output.name, processor);
             let driver = Driver::new(
                 feed,
@@ -149,7 +155,10 @@ fn start(settings: &Settings) -> Result<Running, Error> {
     let tailer = tailer.transpose()?;
 
     let readers = outputs.iter().map(DeliveryHandle::thread).collect();
-    let (committer, intake) = Committer::spawn(spool, board.clone(), readers, control.clone())?;
+    let senders = SenderLane::new(tracker, board.clone());
+    let services = Services::start(settings, &senders, &board)?;
+    let (committer, intake) =
+        Committer::spawn(spool, board.clone(), readers, control.clone(), senders)?;
     let input = spawn("input", {
         let control = control.clone();
         move || tailer.map_or(Ok(InputSummary::default()), |t| t.run(intake, &control))
@@ -166,6 +175,7 @@ fn start(settings: &Settings) -> Result<Running, Error> {
         board,
         control,
         input,
+        services,
         committer,
         outputs,
         dead_letters,
@@ -178,9 +188,7 @@ fn build_tailer(
     board: &Arc<Board>,
     control: &Arc<InputControl>,
 ) -> Result<Tailer, Error> {
-    let node = std::env::var(NODE_NAME_ENV)
-        .ok()
-        .filter(|node| !node.is_empty());
+    let node = node_name();
     let reads_containers = settings
         .manifest
         .spec

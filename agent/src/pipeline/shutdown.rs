@@ -71,6 +71,8 @@ pub(super) async fn supervise(
     }
     running.board.set_ready(false);
     running.control.stop();
+    let was_receiving = !running.services.all_have_finished();
+    running.services.stop();
     let grace = settings.manifest.spec.agent.grace_period();
     let closing_time = CLOSING_TIME.min(grace / 2);
     let mut patience = IN_FLIGHT_PATIENCE.min(closing_time / 3);
@@ -83,21 +85,21 @@ pub(super) async fn supervise(
             () = running.deliver_until_stalled() => {}
         }
     }
-    let complete = running.is_drained();
+    let complete = running.is_drained() && !was_receiving;
 
     running.control.abandon();
     running.dead_letters.stop();
     running.outputs.iter().for_each(DeliveryHandle::stop);
-    let deadline = Instant::now() + patience;
-    while Instant::now() < deadline && !running.all_have_stopped() {
-        sleep(POLL).await;
-    }
+    wait_up_to(patience, || running.all_have_stopped()).await;
+    // This ends the open tickets, which lets the inputs answer their senders for the last time.
     let closed = running.committer.close();
+    wait_up_to(closing_time / 2, || running.services.all_have_finished()).await;
     let summary = running
         .input
         .join()
         .unwrap_or_else(|_| Ok(Default::default()))?;
     closed?;
+    running.services.into_result()?;
 
     let backlog = running.board.describe_backlog();
     let incomplete = |what: &str| Err(Error::Incomplete(format!("{what}; {backlog}")));
@@ -131,6 +133,13 @@ pub(super) async fn supervise(
     }
 }
 
+async fn wait_up_to(patience: Duration, is_done: impl Fn() -> bool) {
+    let deadline = Instant::now() + patience;
+    while Instant::now() < deadline && !is_done() {
+        sleep(POLL).await;
+    }
+}
+
 impl Running {
     async fn wait_for_end(&self, settings: &Settings) -> Ending {
         let follows = settings.mode == Mode::Follow;
@@ -145,7 +154,7 @@ impl Running {
             } else if self.has_lost_required_output() {
                 return Ending::Broken;
             } else if (self.is_drained() && self.dead_letters.is_idle())
-                || (follows && self.input.is_finished())
+                || (follows && (self.input.is_finished() || self.services.any_has_finished()))
             {
                 return Ending::Finished;
             } else if settings.deadline.is_some_and(|at| Instant::now() >= at) {
@@ -166,7 +175,10 @@ impl Running {
     }
 
     fn is_drained(&self) -> bool {
-        self.input.is_finished() && self.committer.is_idle() && self.board.is_delivered()
+        self.input.is_finished()
+            && self.services.all_have_finished()
+            && self.committer.is_idle()
+            && self.board.is_delivered()
     }
 
     fn all_have_stopped(&self) -> bool {

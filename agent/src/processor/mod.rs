@@ -2,6 +2,7 @@
 
 mod chain;
 mod condition;
+mod normalize;
 mod parse;
 mod path;
 mod redact;
@@ -25,6 +26,9 @@ use chain::{Chain, Context, TIMESTAMP};
 use path::Path;
 use template::Template;
 use value::{Member, Members, Value, write_object};
+
+pub use normalize::Normalizer;
+pub use parse::json::MAX_DEPTH as MAX_JSON_DEPTH;
 
 const MESSAGE: &str = "message";
 /// What one huge event made the arena grow to is not kept.
@@ -199,29 +203,50 @@ impl Shaper {
 
 impl<'a> Source<'a> {
     /// The same fields as an output without processors gets.
-    fn event(
-        &self,
-        event: Event<'a>,
-        message: &'a str,
-        id: EventId,
-        arena: &'a Bump,
-    ) -> Members<'a> {
+    fn event(&self, event: Event<'a>, text: &'a str, id: EventId, arena: &'a Bump) -> Members<'a> {
         let mut members = Members::with_capacity_in(16, arena);
         members.push(Member::own(TIMESTAMP, Value::TimeNs(event.time_ns)));
-        members.push(Member::own(MESSAGE, Value::Text(message)));
+        let mut about = bumpalo::vec![in arena; Member::own("id", Value::Id(id))];
+        let mut fields = Members::new_in(arena);
+        if event.flags & flag::OBJECT == 0 {
+            members.push(Member::own(MESSAGE, Value::Text(text)));
+        } else {
+            fields = parsed_members(text, arena);
+            if fields.first().is_some_and(|first| first.key == "event") {
+                about.extend(
+                    fields
+                        .remove(0)
+                        .value
+                        .take_members(arena)
+                        .into_iter()
+                        .flatten(),
+                );
+            }
+        }
         if let Some(stream) = Stream::from_flags(event.flags).name() {
             members.push(Member::own("stream", Value::Text(stream)));
         }
-        let id = bumpalo::vec![in arena; Member::own("id", Value::Id(id))];
-        members.push(Member::own("event", Value::Object(id)));
+        members.push(Member::own("event", Value::Object(about)));
+        members.extend(fields);
         let log = match flag::NAMES.iter().any(|(bit, _)| event.flags & bit != 0) {
             true => log_object(event.flags, self.path).map(|json| &*arena.alloc_str(&json)),
             false => self.log,
         };
         members.extend(log.map(|json| Member::own("log", Value::Metadata(json))));
+        if !event.attributes.is_empty() {
+            members.extend(parsed_members(
+                str::from_utf8(event.attributes).unwrap_or_default(),
+                arena,
+            ));
+        }
         for (key, json) in &self.members {
             members.push(Member::own(key, Value::Metadata(json)));
         }
         members
     }
+}
+
+fn parsed_members<'a>(object: &'a str, arena: &'a Bump) -> Members<'a> {
+    let members = Value::Parsed(object).take_members(arena);
+    members.unwrap_or_else(|| Members::new_in(arena))
 }

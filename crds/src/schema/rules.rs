@@ -8,8 +8,10 @@ pub struct Rule {
 }
 
 pub const ONE_INPUT_KIND: Rule = Rule {
-    cel: "has(self.containers) != has(self.files)",
-    message: "set exactly one of containers and files; for the defaults write containers: {}",
+    cel: "(has(self.containers) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.http) ? 1 : 0) \
+          + (has(self.beats) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.amqp) ? 1 : 0) == 1",
+    message: "set exactly one of containers, files, http, beats, kafka and amqp; for the defaults \
+              write containers: {}",
 };
 
 pub const ONE_OUTPUT_KIND: Rule = Rule {

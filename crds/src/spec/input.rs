@@ -4,16 +4,21 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{LabelSelector, LineRules, is_default, quantity_or};
+use super::{
+    AmqpInput, BeatsInput, HttpInput, KafkaInput, LabelSelector, LineRules, Location, SpoolSpec,
+    is_default, quantity_or,
+};
 use crate::schema::{each, formats, rule, rules, text};
 
 const DEFAULT_POD_LOG_ROOT: &str = "/var/log/pods";
+const DEFAULT_MAX_UNACKNOWLEDGED_BYTES: u64 = 16 << 20;
 const LEAST_RATE_BYTES: u64 = 1 << 10;
 /// The start of the year 2200, well within what nanoseconds in an `i64` can hold.
 const END_OF_SINCE_NS: i64 = 7_258_118_400_000_000_000;
 
 /// A source of events: a name and exactly one kind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[schemars(transform = rule(rules::ONE_INPUT_KIND))]
 pub struct Input {
     /// Names the input in metrics and logs.
@@ -25,21 +30,80 @@ pub struct Input {
     /// Reads lines from files on the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub files: Option<FilesInput>,
+    /// Takes events that applications post.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http: Option<HttpInput>,
+    /// Takes events from Filebeat and other Beats, in Logstash's place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub beats: Option<BeatsInput>,
+    /// Consumes Kafka topics, as a member of a group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kafka: Option<KafkaInput>,
+    /// Consumes RabbitMQ queues.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub amqp: Option<AmqpInput>,
+    /// When a sender is told of success. Spooled: once its events are synced to the spool.
+    /// Delivered: once every required output has them, or they are dead letters. Default: Spooled
+    /// for http and beats, Delivered for kafka and amqp.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acknowledge: Option<Acknowledge>,
+    /// How much may have been taken from senders and not yet acknowledged, from 64Ki to 1Gi.
+    /// Default: 16Mi, or a quarter of spool.maxSize if that is less.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_unacknowledged: Option<Quantity>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Acknowledge {
+    Spooled,
+    Delivered,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum InputKind<'a> {
     Containers(&'a ContainersInput),
     Files(&'a FilesInput),
+    Http(&'a HttpInput),
+    Beats(&'a BeatsInput),
+    Kafka(&'a KafkaInput),
+    Amqp(&'a AmqpInput),
 }
 
 impl Input {
     /// `None` unless exactly one kind is set, which validation ensures.
     pub fn kind(&self) -> Option<InputKind<'_>> {
-        match (&self.containers, &self.files) {
-            (Some(containers), None) => Some(InputKind::Containers(containers)),
-            (None, Some(files)) => Some(InputKind::Files(files)),
-            _ => None,
+        let kinds = [
+            self.containers.as_ref().map(InputKind::Containers),
+            self.files.as_ref().map(InputKind::Files),
+            self.http.as_ref().map(InputKind::Http),
+            self.beats.as_ref().map(InputKind::Beats),
+            self.kafka.as_ref().map(InputKind::Kafka),
+            self.amqp.as_ref().map(InputKind::Amqp),
+        ];
+        let mut kinds = kinds.into_iter().flatten();
+        kinds.next().filter(|_| kinds.next().is_none())
+    }
+
+    pub fn acknowledge(&self) -> Acknowledge {
+        self.acknowledge.unwrap_or(match self.kind() {
+            Some(InputKind::Kafka(_) | InputKind::Amqp(_)) => Acknowledge::Delivered,
+            _ => Acknowledge::Spooled,
+        })
+    }
+
+    pub fn max_unacknowledged_bytes(&self, spool: &SpoolSpec) -> u64 {
+        let default = DEFAULT_MAX_UNACKNOWLEDGED_BYTES.min(spool.max_size_bytes() / 4);
+        quantity_or(self.max_unacknowledged.as_ref(), default)
+    }
+
+    /// Every Secret, ConfigMap and file of credentials that the input reads.
+    pub fn locations(&self) -> Vec<Location<'_>> {
+        match self.kind() {
+            Some(InputKind::Http(http)) => http.locations(),
+            Some(InputKind::Beats(beats)) => beats.locations(),
+            Some(InputKind::Kafka(kafka)) => kafka.locations(),
+            Some(InputKind::Amqp(amqp)) => amqp.locations(),
+            Some(InputKind::Containers(_) | InputKind::Files(_)) | None => Vec::new(),
         }
     }
 }

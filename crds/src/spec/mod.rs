@@ -1,11 +1,15 @@
 //! The spec. Doc comments on its fields become the text of `kubectl explain`.
 
 mod agent;
+mod amqp;
+mod beats;
 mod condition;
 mod credentials;
 mod dead_letters;
+mod http;
 mod input;
 mod kafka;
+mod kafka_input;
 mod lines;
 mod output;
 mod processor;
@@ -20,16 +24,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use agent::{AgentSpec, Resources};
+pub use amqp::*;
+pub use beats::*;
 pub use condition::{Condition, FieldTest, FieldTestKind};
 pub use credentials::{BasicAuth, CertificateSource, ClientTls, KeyRef, Location, SecretSource};
 pub use dead_letters::{DeadLettersSpec, WhenDeadLettersFull};
+pub use http::*;
 pub use input::{
-    ContainerFilter, ContainersInput, FilesInput, Input, InputKind, NamespaceFilter, RateLimit,
-    StartAt,
+    Acknowledge, ContainerFilter, ContainersInput, FilesInput, Input, InputKind, NamespaceFilter,
+    RateLimit, StartAt,
 };
 pub use kafka::{
     Acks, Codec, Compression, KafkaOutput, OAuthClient, Partitioning, Sasl, SaslMechanism,
 };
+pub use kafka_input::*;
 pub use lines::{LineRules, Multiline, MultilinePreset};
 pub use output::{
     ElasticsearchOutput, FileOutput, HttpCompression, LogstashOutput, Output, OutputKind,

@@ -116,6 +116,8 @@ fn input_folders(inputs: &[Input]) -> Vec<&Path> {
             InputKind::Files(files) => {
                 folders.extend(files.paths.iter().map(|glob| Path::new(fixed_folder(glob))))
             }
+            InputKind::Http(_) | InputKind::Beats(_) | InputKind::Kafka(_) | InputKind::Amqp(_) => {
+            }
         }
     }
     let is_outermost = |folder: &&Path| {

@@ -33,6 +33,16 @@ pub enum Commit {
     Blocked(Limit),
 }
 
+impl Commit {
+    /// What blocked it.
+    pub fn limit(self) -> Option<Limit> {
+        match self {
+            Self::Blocked(limit) => Some(limit),
+            Self::Stored | Self::Dropped => None,
+        }
+    }
+}
+
 pub struct Spool {
     shared: Arc<Shared>,
     folder: Folder,
@@ -160,10 +170,36 @@ impl Spool {
     /// After an error, offer the same batches again. If the process ends first, each may turn out
     /// to have been stored, whole.
     pub fn commit(&mut self, batches: &[Batch], now_ns: i64) -> Result<Commit> {
+        self.offer(batches, true, now_ns)
+    }
+
+    /// The same for events whose sender still has them, which `DropNewest` blocks instead.
+    pub fn commit_without_dropping(
+        &mut self,
+        batches: &[Batch],
+        now_ns: i64,
+    ) -> Result<Option<Limit>> {
+        self.offer(batches, false, now_ns).map(Commit::limit)
+    }
+
+    /// Frees what may be freed for this many stored bytes, and gives the limit that still stands.
+    pub fn find_room(&mut self, stored_bytes: u64) -> Result<Option<Limit>> {
+        let checkpoint_len = self.ledger.checkpoint_len_after(std::iter::empty());
+        let limit = self.make_room(stored_bytes, checkpoint_len);
+        self.publish();
+        limit
+    }
+
+    /// Where the last commit ends.
+    pub fn end(&self) -> Mark {
+        self.shared.log().tail.mark
+    }
+
+    fn offer(&mut self, batches: &[Batch], may_drop: bool, now_ns: i64) -> Result<Commit> {
         if batches.iter().all(|batch| batch.frames.is_empty()) {
             return Ok(Commit::Stored);
         }
-        let result = match self.try_commit(batches, now_ns) {
+        let result = match self.try_commit(batches, may_drop, now_ns) {
             Err(error) if error.is_disk_full() => {
                 // Segments that no required output needs may be what fills the disk.
                 if !self.options.optional_outputs.is_empty() {
@@ -178,13 +214,13 @@ impl Spool {
         result
     }
 
-    fn try_commit(&mut self, batches: &[Batch], now_ns: i64) -> Result<Commit> {
+    fn try_commit(&mut self, batches: &[Batch], may_drop: bool, now_ns: i64) -> Result<Commit> {
         let updates = || batches.iter().flat_map(|b| &b.frames).map(|f| &f.updates);
         let checkpoint_len = self.ledger.checkpoint_len_after(updates());
         let frame_bytes = batches.iter().map(Batch::stored_bytes).sum();
         let limit = self.make_room(frame_bytes, checkpoint_len)?;
         if let Some(limit) = limit
-            && !self.may_drop_newest(limit, checkpoint_len)
+            && !(may_drop && self.may_drop_newest(limit, checkpoint_len))
         {
             return Ok(Commit::Blocked(limit));
         }

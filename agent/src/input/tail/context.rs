@@ -32,7 +32,7 @@ impl InputRules {
         let (lines, since_ns) = match spec.kind() {
             Some(InputKind::Containers(containers)) => (&containers.lines, containers.since_ns()),
             Some(InputKind::Files(files)) => (&files.lines, None),
-            None => (&defaults, None),
+            _ => (&defaults, None),
         };
         Ok(Self {
             spec: spec.clone(),

@@ -99,12 +99,7 @@ impl Tailer {
                 source.restore(part, value, now);
             }
         }
-        let hostname = || {
-            rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .into_owned()
-        };
+
         let mut context = Context {
             builder: BatchBuilder::new()?,
             events_by_input: vec![0; spec.inputs.len()],
@@ -124,7 +119,7 @@ impl Tailer {
                 .map(|f| f.position.modified_ns)
                 .max()
                 .max(birth_ns),
-            host: node.unwrap_or_else(hostname),
+            host: node.unwrap_or_else(super::host_name),
             pods,
             board,
             open_count: Default::default(),

@@ -108,17 +108,8 @@ impl Parser {
         objects.push(self.default_target);
         objects.sort_unstable();
         for mut member in parsed {
-            if member.key == "event"
-                && let Some(inner) = member.value.open(arena)
-            {
-                let is_id = |m: &mut Member| keys(m.key).next().is_none_or(|key| is(key, "id"));
-                let ids = Members::from_iter_in(inner.drain_filter(is_id), arena);
-                if !ids.is_empty() {
-                    displaced.push(Member {
-                        value: Value::Object(ids),
-                        ..member
-                    });
-                }
+            if member.key == "event" && member.value.is_object() {
+                displaced.extend(take_ids(&mut member, arena));
                 allowed.push(member);
             } else if is_reserved(member.key)
                 || (!member.value.is_object() && objects.binary_search(&member.key).is_ok())
@@ -171,12 +162,28 @@ impl Parser {
     }
 }
 
-/// Some consumers take dots for nesting, and some ignore case.
+/// Takes out of the member `event` what could pass for its id, as another such member.
+pub fn take_ids<'a>(event: &mut Member<'a>, arena: &'a Bump) -> Option<Member<'a>> {
+    let is_id = |m: &mut Member| keys(m.key).next().is_none_or(|key| is(key, "id"));
+    let ids = Members::from_iter_in(event.value.open(arena)?.drain_filter(is_id), arena);
+    (!ids.is_empty()).then(|| Member {
+        value: Value::Object(ids),
+        ..*event
+    })
+}
+
 fn is_reserved(key: &str) -> bool {
+    is_id_or_time(key)
+        || keys(key)
+            .next()
+            .is_some_and(|first| is(first, "kubernetes"))
+}
+
+/// Some consumers take dots for nesting, and some ignore case.
+pub fn is_id_or_time(key: &str) -> bool {
     let mut keys = keys(key);
     keys.next().is_some_and(|first| {
-        is(first, "kubernetes")
-            || is(first, "@timestamp")
+        is(first, "@timestamp")
             || (is(first, "event") && keys.next().is_none_or(|second| is(second, "id")))
     })
 }

@@ -3,6 +3,7 @@
 mod editing;
 mod parsing;
 mod redacting;
+mod senders;
 mod templates;
 
 use std::collections::HashSet;

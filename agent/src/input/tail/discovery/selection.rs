@@ -77,7 +77,7 @@ impl Selection {
                 Some(InputKind::Files(spec)) => {
                     selection.files.push((index, FilesRule::new(spec, &here)?))
                 }
-                None => {}
+                _ => {}
             }
         }
         Ok(selection)

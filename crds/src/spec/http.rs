@@ -1,0 +1,16 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HttpInput {
+    /// The port to listen on.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: i32,
+}
+
+impl HttpInput {
+    pub fn locations(&self) -> Vec<super::Location<'_>> {
+        Vec::new()
+    }
+}
