@@ -1,13 +1,17 @@
 //! The Kafka output against librdkafka's mock cluster, which can be made to fail on cue.
-//! The cluster suite in `e2e` runs it against Apache Kafka.
+//! The destinations suite in `e2e` runs it against Apache Kafka.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::{Headers, OwnedMessage};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
-use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+use rdkafka::types::RDKafkaApiKey::Produce;
+use rdkafka::types::RDKafkaRespErr::*;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
@@ -17,6 +21,9 @@ const PARTITIONS: i32 = 4;
 const DEPTH: &str = "spoolship_queue_depth_events";
 const AGE: &str = "spoolship_queue_oldest_event_age_seconds";
 const DELIVERED: &str = "spoolship_output_delivered_events_total";
+const FALLBACK: &str = "spoolship_output_fallback_events_total";
+const RETRIES: &str = "spoolship_output_retries_total";
+const REJECTED: &str = "spoolship_output_rejected_events_total";
 
 struct Broker(MockCluster<'static, DefaultProducerContext>);
 
@@ -34,11 +41,16 @@ impl Broker {
     }
 
     fn output(&self, more: &str) -> String {
-        let address = self.0.bootstrap_servers();
-        format!("[{{name: k, kafka: {{brokers: ['{address}'], topic: logs, {more}}}}}]")
+        self.output_with("", &format!("topic: logs, {more}"))
     }
 
-    fn records(&self) -> Vec<Record> {
+    /// `shared` are fields that every output has, each with its comma.
+    fn output_with(&self, shared: &str, own: &str) -> String {
+        let address = self.0.bootstrap_servers();
+        format!("[{{name: k, {shared} kafka: {{brokers: ['{address}'], {own}}}}}]")
+    }
+
+    fn read(&self, topic: &str) -> Vec<OwnedMessage> {
         let mut config = ClientConfig::new();
         config
             .set("bootstrap.servers", self.0.bootstrap_servers())
@@ -47,25 +59,38 @@ impl Broker {
         let (mut partitions, mut count) = (TopicPartitionList::new(), 0);
         for partition in 0..PARTITIONS {
             partitions
-                .add_partition_offset("logs", partition, Offset::Beginning)
+                .add_partition_offset(topic, partition, Offset::Beginning)
                 .unwrap();
             count += consumer
-                .fetch_watermarks("logs", partition, Duration::from_secs(30))
+                .fetch_watermarks(topic, partition, Duration::from_secs(30))
                 .unwrap()
                 .1;
         }
         consumer.assign(&partitions).unwrap();
-        let record = |_| {
-            let message = consumer.poll(Duration::from_secs(30)).unwrap().unwrap();
-            Record {
-                partition: message.partition(),
-                key: message
-                    .key()
-                    .map(|key| String::from_utf8(key.to_vec()).unwrap()),
-                event: serde_json::from_slice(message.payload().unwrap()).unwrap(),
-            }
+        let next = |_| {
+            consumer
+                .poll(Duration::from_secs(30))
+                .unwrap()
+                .unwrap()
+                .detach()
         };
-        (0..count).map(record).collect()
+        (0..count).map(next).collect()
+    }
+
+    fn texts(&self, topic: &str) -> Vec<String> {
+        let text = |record: &OwnedMessage| String::from_utf8(record.payload().unwrap().into());
+        self.read(topic).iter().flat_map(text).collect()
+    }
+
+    fn records(&self) -> Vec<Record> {
+        let record = |message: OwnedMessage| Record {
+            partition: message.partition(),
+            key: message
+                .key()
+                .map(|key| String::from_utf8(key.to_vec()).unwrap()),
+            event: serde_json::from_slice(message.payload().unwrap()).unwrap(),
+        };
+        self.read("logs").into_iter().map(record).collect()
     }
 
     fn events(&self) -> Vec<Value> {
@@ -74,6 +99,35 @@ impl Broker {
             .map(|record| record.event)
             .collect()
     }
+}
+
+fn last_error(agent: &Agent) -> String {
+    let status = agent.status();
+    status["outputs"][0]["lastError"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
+}
+
+#[track_caller]
+fn wait_for_error(agent: &Agent, words: &str) {
+    wait_until(&format!("the error says {words}"), || {
+        last_error(agent).contains(words)
+    });
+}
+
+fn wait_for_retry(agent: &Agent, reason: &str) {
+    let selector = format!("{RETRIES} reason=\"{reason}\"");
+    wait_until(&selector, || agent.metric(&selector) > 0.0);
+}
+
+/// Each as its reason and its message.
+fn dead_letters(sandbox: &Sandbox) -> Vec<(Value, Value)> {
+    let listed = sandbox.expect_exit(0, "dead-letters list --data-dir data -o json");
+    let letters = parse_lines(&listed.stdout).into_iter();
+    letters
+        .map(|l| (l["reason"].clone(), l["event"]["message"].clone()))
+        .collect()
 }
 
 #[test]
@@ -171,8 +225,8 @@ fn the_cursor_waits_for_the_brokers_answer() {
     let agent = sandbox.start();
     agent.wait_for_metric(DELIVERED, 1);
 
-    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS; 10_000];
-    broker.0.request_errors(RDKafkaApiKey::Produce, &refusals);
+    let refusals = [RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS; 10_000];
+    broker.0.request_errors(Produce, &refusals);
     sandbox.append("logs/a.log", "second\n");
     wait_until("the send has been refused for a while", || {
         agent.metric(AGE) > 1.0
@@ -180,22 +234,22 @@ fn the_cursor_waits_for_the_brokers_answer() {
     assert_eq!(agent.metric(DEPTH), 1.0);
     assert!(agent.terminate().contains("1 events stay spooled for k"));
 
-    broker.0.clear_request_errors(RDKafkaApiKey::Produce);
+    broker.0.clear_request_errors(Produce);
     sandbox.run_once();
     assert_eq!(messages(&broker.events()), ["first", "second"]);
 }
 
 #[test]
 fn errors_that_the_client_gives_up_on_are_retried() {
-    use RDKafkaRespErr::*;
     for error in [
         RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED,
         RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE,
+        RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP,
         // Fatal to an idempotent producer.
         RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER,
     ] {
         let broker = Broker::start();
-        broker.0.request_errors(RDKafkaApiKey::Produce, &[error; 3]);
+        broker.0.request_errors(Produce, &[error; 3]);
         let sandbox = Sandbox::new(FILES, &broker.output(""));
         sandbox.write("logs/a.log", plain(&numbered(0..8000)));
         let said = stderr(&sandbox.run_once());
@@ -207,5 +261,296 @@ fn errors_that_the_client_gives_up_on_are_retried() {
             numbered(0..8000),
             "{error:?}"
         );
+    }
+}
+
+#[test]
+fn text_is_sent_untouched_with_its_key_and_headers_and_the_time_of_sending() {
+    let broker = Broker::start();
+    let own = "topic: logs, codec: Text, acks: Leader, properties: {linger.ms: '1'}, \
+               key: '%{json.user}', headers: {fixed: x, user: 'u-%{json.user}'}";
+    let output = broker.output_with("processors: [{parseJson: {}}],", own);
+    let sandbox = Sandbox::new(CONTAINERS, &output);
+    let json = r#"{"user":"ann"}"#;
+    let mut log = cri_line(0, "stdout F", json).into_bytes();
+    log.extend(b"2026-01-02T03:04:05Z stdout F \xff\0 raw\n");
+    sandbox.write(&format!("{APP}/0.log"), log);
+    let started_ms = jiff::Timestamp::now().as_millisecond();
+    sandbox.run_once();
+
+    let mut records = broker.read("logs");
+    records.sort_by_key(|record| record.key().map(<[u8]>::to_vec));
+    let [parsed, raw] = &records[..] else {
+        panic!("{records:?}");
+    };
+    let headers = |record: &OwnedMessage| -> Vec<_> {
+        let each = record.headers().unwrap().iter();
+        each.map(|h| format!("{}={}", h.key, h.value.unwrap().escape_ascii()))
+            .collect()
+    };
+    assert_eq!(parsed.key().unwrap(), b"ann");
+    assert_eq!(headers(parsed), ["fixed=x", "user=u-ann"]);
+    assert_eq!(raw.payload().unwrap(), b"\xff\0 raw");
+    assert_eq!(raw.key().unwrap(), b"shop/cart-0/app");
+    assert_eq!(headers(raw), ["fixed=x"]);
+    assert!(raw.timestamp().to_millis().unwrap() >= started_ms);
+}
+
+#[test]
+fn an_empty_key_is_hashed_like_any_other() {
+    // Java's murmur2 of no bytes.
+    const HASH: i32 = 275_646_681;
+    let broker = Broker::start();
+    let more = "key: '%{absent:}', properties: {sticky.partitioning.linger.ms: '0'}";
+    let sandbox = Sandbox::new(FILES, &broker.output(more));
+    sandbox.write("logs/a.log", plain(&numbered(0..50)));
+    sandbox.run_once();
+    let places = broker.records().into_iter().map(|r| (r.key, r.partition));
+    let expected = vec![(Some(String::new()), HASH % PARTITIONS); 50];
+    assert_eq!(places.collect::<Vec<_>>(), expected);
+}
+
+/// Sends each line to the topic that it names.
+fn routed_by_message(broker: &Broker) -> Sandbox {
+    let own = "topic: 'to-%{message}', fallbackTopic: logs, codec: Text";
+    Sandbox::new(FILES, &broker.output_with("", own))
+}
+
+#[test]
+fn unusable_topics_fall_back_until_they_can_be_used() {
+    let broker = Broker::start();
+    let set = |topic: &str, error| broker.0.topic_error(topic, error).unwrap();
+    let missing: Vec<_> = (0..200).map(|number| format!("missing-{number}")).collect();
+    for name in missing.iter().map(String::as_str).chain(["good", "denied"]) {
+        let topic = format!("to-{name}");
+        broker.0.create_topic(&topic, PARTITIONS, 1).unwrap();
+        set(&topic, RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART);
+    }
+    set("to-good", RD_KAFKA_RESP_ERR_NO_ERROR);
+    set("to-denied", RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED);
+    let strays = [&["private words".into(), "denied".into()], &missing[..]].concat();
+    let sandbox = routed_by_message(&broker);
+    sandbox.write("logs/a.log", plain(&strays) + "good\n");
+    let agent = sandbox.start();
+    agent.wait_for_metric(DELIVERED, 203);
+    assert_eq!(broker.texts("logs"), strays);
+    assert_eq!(broker.texts("to-good"), ["good"]);
+    assert_eq!(
+        (agent.metric(FALLBACK), agent.metric(RETRIES)),
+        (202.0, 0.0)
+    );
+
+    for name in ["denied", "missing-7"] {
+        set(&format!("to-{name}"), RD_KAFKA_RESP_ERR_NO_ERROR);
+        wait_until("the topic is used", || {
+            sandbox.append("logs/a.log", format!("{name}\n"));
+            !broker.read(&format!("to-{name}")).is_empty()
+        });
+    }
+    assert_eq!(last_error(&agent), "");
+    let said = agent.terminate();
+    assert!(said.contains("topic to-denied is forbidden"), "{said}");
+    assert!(
+        said.contains("does not exist") && said.contains("no valid topic name"),
+        "{said}"
+    );
+    assert!(
+        !said.contains("private") && said.lines().count() < 30,
+        "{said}"
+    );
+}
+
+#[test]
+fn a_topic_that_refuses_a_write_falls_back_and_is_tested_again() {
+    let broker = Broker::start();
+    broker.0.create_topic("to-a", PARTITIONS, 1).unwrap();
+    broker
+        .0
+        .request_errors(Produce, &[RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED]);
+    let sandbox = routed_by_message(&broker);
+    sandbox.write("logs/a.log", "a\n");
+    let agent = sandbox.start();
+    agent.wait_for_metric(FALLBACK, 1);
+    let mut lines = 1;
+    wait_until("the topic is used", || {
+        sandbox.append("logs/a.log", "a\n");
+        lines += 1;
+        agent.wait_for_metric(DELIVERED, lines);
+        agent.metric(FALLBACK) < lines as f64
+    });
+    assert_eq!(broker.read("to-a").len(), 1);
+    assert_eq!(broker.read("logs").len(), lines - 1);
+}
+
+#[test]
+fn a_forbidden_fallback_is_a_retry() {
+    let broker = Broker::start();
+    let set = |error| broker.0.topic_error("logs", error).unwrap();
+    set(RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED);
+    let sandbox = routed_by_message(&broker);
+    sandbox.write("logs/a.log", "not a name\n");
+    let agent = sandbox.start();
+    wait_for_retry(&agent, "denied");
+    wait_for_error(&agent, "not allowed to write to topic logs");
+    assert_eq!(agent.metric(FALLBACK), 0.0);
+    set(RD_KAFKA_RESP_ERR_NO_ERROR);
+    agent.wait_for_metric(DELIVERED, 1);
+    assert_eq!((agent.metric(FALLBACK), agent.metric(REJECTED)), (1.0, 0.0));
+}
+
+#[test]
+fn only_the_record_that_is_refused_alone_is_rejected() {
+    let (fine, invalid) = (RD_KAFKA_RESP_ERR_NO_ERROR, RD_KAFKA_RESP_ERR_INVALID_RECORD);
+    let (large, too_large) = ("x".repeat(300_000), RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE);
+    // A large record goes alone from the start; an invalid one after its batch was refused.
+    for (line, answers, reason) in [
+        (&*large, &[fine, too_large][..], "too_large"),
+        ("bad", &[invalid, fine, invalid], "invalid"),
+    ] {
+        let broker = Broker::start();
+        broker.0.request_errors(Produce, answers);
+        let sandbox = Sandbox::new(FILES, &broker.output("properties: {linger.ms: '300'}"));
+        sandbox.write("logs/a.log", format!("before\n{line}\nafter\n"));
+        sandbox.run_once();
+        assert_eq!(messages(&broker.events()), ["before", "after"]);
+        assert!(dead_letters(&sandbox) == [(reason.into(), line.into())]);
+    }
+}
+
+#[test]
+fn a_refusal_of_every_record_is_a_retry() {
+    for (error, advice) in [
+        (RD_KAFKA_RESP_ERR_INVALID_RECORD, "need a key"),
+        (RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP, "check the clocks"),
+        (
+            RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE,
+            "raise its max.message.bytes",
+        ),
+    ] {
+        let broker = Broker::start();
+        broker.0.request_errors(Produce, &[error; 10_000]);
+        let sandbox = Sandbox::new(FILES, &broker.output(""));
+        sandbox.write("logs/a.log", plain(&numbered(0..20)));
+        let agent = sandbox.start();
+        wait_for_retry(&agent, "unavailable");
+        wait_for_error(&agent, advice);
+        drop(agent);
+        broker.0.clear_request_errors(Produce);
+        sandbox.run_once();
+        assert_eq!(messages(&broker.events()), numbered(0..20));
+    }
+}
+
+#[test]
+fn a_topic_that_is_mended_during_isolation_causes_no_dead_letter() {
+    let broker = Broker::start();
+    // The batch, and then the first half of its records.
+    broker
+        .0
+        .request_errors(Produce, &[RD_KAFKA_RESP_ERR_INVALID_RECORD; 11]);
+    let sandbox = Sandbox::new(FILES, &broker.output("properties: {linger.ms: '300'}"));
+    sandbox.write("logs/a.log", plain(&numbered(0..20)));
+    sandbox.run_once();
+    assert_eq!(broker.events().len(), 20);
+}
+
+#[test]
+fn timeouts_are_put_down_to_their_cause_and_leave_no_connection_behind() {
+    let broker = Broker::start();
+    let sandbox = Sandbox::new(FILES, &broker.output_with("timeout: 1s,", "topic: logs"));
+    sandbox.write("logs/a.log", "first\n");
+    let agent = sandbox.start();
+    agent.wait_for_metric(DELIVERED, 1);
+    let healthy_files = agent.open_files().len();
+
+    broker
+        .0
+        .request_errors(Produce, &[RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS; 10_000]);
+    sandbox.append("logs/a.log", "second\n");
+    wait_for_retry(&agent, "timeout");
+    broker.0.broker_down(1).unwrap();
+    wait_for_retry(&agent, "connection");
+    wait_for_error(&agent, "cannot reach Kafka");
+
+    broker.0.clear_request_errors(Produce);
+    broker.0.broker_up(1).unwrap();
+    agent.wait_for_metric(DELIVERED, 2);
+    wait_until("the old producers have closed", || {
+        agent.open_files().len() <= healthy_files
+    });
+    assert_eq!(last_error(&agent), "");
+    assert_eq!(
+        messages(&first_arrivals(broker.events())),
+        ["first", "second"]
+    );
+}
+
+#[test]
+fn an_idle_output_shows_an_outage_only_while_it_lasts() {
+    let broker = Broker::start();
+    broker.0.broker_down(1).unwrap();
+    let sandbox = Sandbox::new(FILES, &broker.output(""));
+    let agent = sandbox.start();
+    wait_for_error(&agent, "cannot reach Kafka");
+    broker.0.broker_up(1).unwrap();
+    wait_until("the error is gone", || last_error(&agent).is_empty());
+}
+
+#[test]
+fn a_missing_secret_is_named_and_read_once_it_exists() {
+    let broker = Broker::start();
+    let sasl = "sasl: {mechanism: Plain, username: u, password: {file: password}}";
+    let sandbox = Sandbox::new(FILES, &broker.output(sasl));
+    sandbox.write("logs/a.log", "line\n");
+    let mut command = sandbox.command(Agent::ARGUMENTS);
+    command.env("RUST_LOG", "trace");
+    let agent = sandbox.start_with(command);
+    wait_for_retry(&agent, "secret");
+    wait_for_error(&agent, "password: it does not exist");
+    // The mock speaks no SASL.
+    sandbox.write("password", "open-sesame-now\n");
+    wait_for_error(&agent, "check sasl");
+    assert!(!(last_error(&agent) + &agent.log()).contains("sesame"));
+}
+
+#[test]
+fn a_failing_issuer_is_a_retry_that_quotes_no_secret() {
+    let echo = r#"{"error":"invalid_client","error_description":"sesame"}"#;
+    let flood = "x".repeat(100_000);
+    for (status, body, reason, advice) in [
+        ("401 No", echo, "denied", "status 401 (invalid_client)"),
+        (
+            "302 Go\r\nLocation: /sesame",
+            "",
+            "other",
+            "redirects are not followed",
+        ),
+        ("200 OK", &flood, "other", "larger than"),
+    ] {
+        let issuer = TcpListener::bind("127.0.0.1:0").unwrap();
+        let sasl = format!(
+            "topic: logs, sasl: {{mechanism: OAuthBearer, oauth: {{clientId: c, \
+             tokenUrl: 'http://{}/token', clientSecret: {{file: secret}}}}}}",
+            issuer.local_addr().unwrap()
+        );
+        let answer = format!(
+            "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        std::thread::spawn(move || {
+            for mut stream in issuer.incoming().flatten() {
+                let _ = stream.read(&mut [0]);
+                let _ = stream.write_all(answer.as_bytes());
+                let _ = stream.read_to_end(&mut Vec::new());
+            }
+        });
+        let broker = Broker::start();
+        let sandbox = Sandbox::new(FILES, &broker.output_with("timeout: 1s,", &sasl));
+        sandbox.write("secret", "sesame");
+        sandbox.write("logs/a.log", "line\n");
+        let agent = sandbox.start();
+        wait_for_error(&agent, advice);
+        wait_for_retry(&agent, reason);
+        assert!(!(last_error(&agent) + &agent.log()).contains("sesame"));
     }
 }

@@ -26,7 +26,7 @@ pub struct Health {
     /// `None` while a check is under way.
     next_check_at: Option<Instant>,
     has_been_reached: bool,
-    fallback_warnings: Throttle,
+    fallback_warnings: [Throttle; Obstacle::COUNT],
     size_warnings: Throttle,
 }
 
@@ -38,7 +38,7 @@ impl Health {
             active_at: None,
             next_check_at: Some(Instant::now()),
             has_been_reached: false,
-            fallback_warnings: Throttle::default(),
+            fallback_warnings: Default::default(),
             size_warnings: Throttle::default(),
         }
     }
@@ -116,13 +116,20 @@ impl Health {
                 .binary_search_by_key(index, |r| r.index)
                 .is_ok()
         };
-        let mut taken = job.diverted.iter().filter(|(index, _)| !was_refused(index));
-        let Some((index, why)) = taken.next() else {
-            return;
-        };
-        self.status.fallback.inc_by(1 + taken.count() as u64);
-        let record = job.records.iter().nth(*index as usize);
-        let topic = record.and_then(|record| shape.own_topic(&record));
+        let (mut count, mut examples) = (0, [None; Obstacle::COUNT]);
+        for &(index, why) in job.diverted.iter().filter(|(index, _)| !was_refused(index)) {
+            count += 1;
+            examples[why as usize].get_or_insert((index, why));
+        }
+        self.status.fallback.inc_by(count);
+        for (index, why) in examples.into_iter().flatten() {
+            let record = job.records.iter().nth(index as usize);
+            let topic = record.and_then(|record| shape.own_topic(&record));
+            self.warn_of_fallback(topic, why, shape);
+        }
+    }
+
+    fn warn_of_fallback(&mut self, topic: Option<&str>, why: Obstacle, shape: &Shape) {
         // Any other text may be an event's.
         let topic = topic.filter(|name| is_valid_name(name));
         let cause = match (topic, why) {
@@ -133,7 +140,7 @@ impl Health {
             (Some(topic), Obstacle::RefusesRecords) => format!("topic {topic} refuses records"),
             (Some(_), Obstacle::TooMany) => "the template gives too many topics".to_owned(),
         };
-        self.fallback_warnings.warn(format_args!(
+        self.fallback_warnings[why as usize].warn(format_args!(
             "output {}: {cause}, so events go to fallbackTopic {}",
             self.status.name, shape.fixed_topic
         ));

@@ -92,8 +92,10 @@ impl BatchSize {
 #[derive(Default)]
 pub struct Suspects {
     ids: HashSet<EventId>,
-    /// Those whose batch also had records that the broker found nothing wrong with.
+    /// Those after whose refusal the topic has accepted another record.
     witnessed: HashSet<EventId>,
+    /// Topics that have named some records of a batch as invalid, and not others.
+    selective: HashSet<Box<str>>,
     /// A compacted topic refuses every record without a key, so each need not be found anew.
     includes_keyless: bool,
     added_at: Option<Instant>,
@@ -101,7 +103,7 @@ pub struct Suspects {
 
 impl Suspects {
     pub fn add(&mut self, id: EventId, is_witnessed: bool, now: Instant) {
-        if self.ids.len() < MAX_SUSPECTS {
+        if self.ids.len() < MAX_SUSPECTS || self.ids.contains(&id) {
             self.ids.insert(id);
             self.witnessed.extend(is_witnessed.then_some(id));
             self.added_at = Some(now);
@@ -110,6 +112,17 @@ impl Suspects {
 
     pub fn add_all_keyless(&mut self, now: Instant) {
         (self.includes_keyless, self.added_at) = (true, Some(now));
+    }
+
+    pub fn note_selective(&mut self, topic: &str, now: Instant) {
+        if !self.is_selective(topic) && self.selective.len() < MAX_SUSPECTS {
+            self.selective.insert(topic.into());
+        }
+        self.added_at = Some(now);
+    }
+
+    pub fn is_selective(&self, topic: &str) -> bool {
+        self.selective.contains(topic)
     }
 
     pub fn includes(&self, id: EventId, has_key: bool) -> bool {

@@ -1,6 +1,7 @@
 //! Turns Kafka's answers to a send into outcomes, and learns from them.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::ops::Range;
 use std::time::Instant;
 
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -104,6 +105,24 @@ enum Verdict {
     Doubtful(Reason),
 }
 
+/// Where a refused record lies among those of its send that the topic accepted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Before,
+    Between,
+    AfterAll,
+}
+
+impl Place {
+    fn new(index: u32, accepted: Option<&Range<u32>>) -> Self {
+        match accepted {
+            Some(accepted) if index < accepted.start => Self::Before,
+            Some(accepted) if index < accepted.end => Self::Between,
+            _ => Self::AfterAll,
+        }
+    }
+}
+
 pub struct Judge<'a> {
     pub router: &'a mut Router,
     pub shape: &'a Shape,
@@ -150,11 +169,28 @@ impl Judge<'_> {
     pub fn judge(&mut self, job: &mut Job) {
         let records = job.records.iter().take(job.next as usize);
         let sent = list_sent(records, (&job.diverted, &job.refusals), self.shape);
-        let is_sound = |s: &&Sent<'_>| s.code.is_none_or(|c| c == Code::InvalidDifferentRecord);
-        let accepting: HashSet<_> = sent.iter().filter(is_sound).map(|s| s.topic).collect();
+        let mut accepted = HashMap::new();
+        for (index, sent) in (0..).zip(&sent).filter(|(_, sent)| sent.code.is_none()) {
+            accepted.entry(sent.topic).or_insert(index..index).end = index;
+        }
+        let is_vouched_for = |sent: &&Sent<'_>| sent.code == Some(Code::InvalidDifferentRecord);
+        for sent in sent.iter().filter(is_vouched_for) {
+            self.router.suspects.note_selective(sent.topic, self.now);
+        }
         let verdicts = job.refusals.iter().map(|refusal| {
             let sent = &sent[refusal.index as usize];
-            self.verdict(refusal, sent, accepting.contains(sent.topic))
+            match (reason(refusal.code), refusal.lane) {
+                (Some(reason), Lane::Batched) => self.on_batch(reason, sent),
+                (Some(reason), Lane::Alone) => {
+                    let place = Place::new(refusal.index, accepted.get(sent.topic));
+                    self.on_record(reason, sent, place)
+                }
+                (None, _) if is_bystander(refusal.code) => Verdict::Resend,
+                (None, _) => match obstacle(refusal.code) {
+                    Some(why) if sent.has_fallback => self.divert(sent, why),
+                    _ => Verdict::Retry,
+                },
+            }
         });
         let verdicts: Vec<_> = verdicts.collect();
         let doubtful = (verdicts.iter()).filter(|verdict| matches!(verdict, Verdict::Doubtful(_)));
@@ -181,41 +217,50 @@ impl Judge<'_> {
         }
     }
 
-    /// `is_witnessed` says that the topic found nothing wrong with another record of the send.
-    fn verdict(&mut self, refusal: &Refusal, sent: &Sent<'_>, is_witnessed: bool) -> Verdict {
-        let (router, record, code) = (&mut *self.router, &sent.record, refusal.code);
-        let bytes = self.shape.size_bytes(record);
-        let why = match (reason(code), refusal.lane) {
-            (Some(Reason::TooLarge), Lane::Batched) => {
-                router.batch_size.note_refused(bytes);
-                return Verdict::Resend;
+    fn on_batch(&mut self, reason: Reason, sent: &Sent<'_>) -> Verdict {
+        let (router, record) = (&mut *self.router, &sent.record);
+        match reason {
+            Reason::TooLarge => (router.batch_size).note_refused(self.shape.size_bytes(record)),
+            _ if self.shape.never_has_key() && !router.suspects.is_selective(sent.topic) => {
+                return self.blame_topic(sent, Verdict::Retry);
             }
-            (Some(_), Lane::Batched) => {
-                router.suspects.add(record.id, is_witnessed, self.now);
-                return Verdict::Resend;
-            }
-            (Some(Reason::TooLarge), Lane::Alone) if bytes > ORDINARY_RECORD_BYTES => {
-                return Verdict::Reject(Reason::TooLarge);
-            }
-            (Some(reason), Lane::Alone)
-                if is_witnessed || router.suspects.is_witnessed(record.id) =>
-            {
-                let lacks_key = self.shape.key(record).is_none() && !self.shape.never_has_key();
-                if reason == Reason::Invalid && lacks_key {
-                    router.suspects.add_all_keyless(self.now);
-                }
-                return Verdict::Reject(reason);
-            }
-            (Some(_), Lane::Alone) if sent.has_fallback => Obstacle::RefusesRecords,
-            (Some(Reason::Invalid), _) if self.shape.never_has_key() => return Verdict::Retry,
-            (Some(reason), Lane::Alone) => return Verdict::Doubtful(reason),
-            (None, _) if is_bystander(code) => return Verdict::Resend,
-            (None, _) => match obstacle(code) {
-                Some(why) if sent.has_fallback => why,
-                _ => return Verdict::Retry,
-            },
+            _ => router.suspects.add(record.id, false, self.now),
+        }
+        Verdict::Resend
+    }
+
+    /// The record is at fault if the topic tells records apart, and not if its settings changed.
+    fn on_record(&mut self, reason: Reason, sent: &Sent<'_>, place: Place) -> Verdict {
+        let (suspects, record) = (&mut self.router.suspects, &sent.record);
+        let is_certain = match reason {
+            Reason::TooLarge => self.shape.size_bytes(record) > ORDINARY_RECORD_BYTES,
+            _ => suspects.is_selective(sent.topic),
         };
-        router.topics.note_refused(sent.topic, why, self.now);
+        let (is_invalid, has_no_keys) = (reason == Reason::Invalid, self.shape.never_has_key());
+        if is_certain || place == Place::Between || suspects.is_witnessed(record.id) {
+            if is_invalid && !has_no_keys && self.shape.key(record).is_none() {
+                suspects.add_all_keyless(self.now);
+            }
+            Verdict::Reject(reason)
+        } else if place == Place::Before {
+            suspects.add(record.id, true, self.now);
+            Verdict::Resend
+        } else if is_invalid && has_no_keys {
+            self.blame_topic(sent, Verdict::Retry)
+        } else {
+            self.blame_topic(sent, Verdict::Doubtful(reason))
+        }
+    }
+
+    fn blame_topic(&mut self, sent: &Sent<'_>, without_fallback: Verdict) -> Verdict {
+        match sent.has_fallback {
+            true => self.divert(sent, Obstacle::RefusesRecords),
+            false => without_fallback,
+        }
+    }
+
+    fn divert(&mut self, sent: &Sent<'_>, why: Obstacle) -> Verdict {
+        self.router.topics.note_refused(sent.topic, why, self.now);
         Verdict::Resend
     }
 }

@@ -24,6 +24,10 @@ pub enum Obstacle {
     TooMany,
 }
 
+impl Obstacle {
+    pub const COUNT: usize = Self::TooMany as usize + 1;
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     Own,

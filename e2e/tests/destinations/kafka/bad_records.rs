@@ -18,6 +18,7 @@ pub const TESTS: &[Test] = &[
         too_large,
     ),
     ("a_kill_after_a_rejection_leaves_one_dead_letter", killed),
+    ("many_large_records_in_a_backlog_keep_the_order", many_large),
     ("an_invalid_record_is_one_dead_letter", invalid),
     ("a_topic_that_refuses_every_record_only_delays", all_invalid),
 ];
@@ -105,6 +106,29 @@ fn killed(lab: &Lab) -> Result<()> {
         drop(agent);
         await_in_order(&start(pipeline, &output)?, &mut topic, &[&log])?;
         check_one_letter(pipeline, "too_large", &line).map(drop)
+    })
+}
+
+/// The limit is so low that the batches have to shrink before the large records stand out.
+fn many_large(lab: &Lab) -> Result<()> {
+    let mut topic = Cluster::start(lab)?.create_topic("tiny", 1, &["max.message.bytes=10000"])?;
+    let line = &large_line()[..20_000];
+    Standalone::run(|pipeline| {
+        let mut log = pipeline.log("app")?;
+        for _ in 0..200 {
+            log.append_other(line)?;
+            log.append_lines(15)?;
+        }
+        let agent = start(pipeline, &output(Plaintext, &topic.name, json!({})))?;
+        await_in_order(&agent, &mut topic, &[&log])?;
+        let letters = pipeline.dead_letters()?;
+        let is_large = |letter: &Value| letter["event"]["message"] == line;
+        ensure!(
+            letters.len() == 200 && letters.iter().all(is_large),
+            "there are {} dead letters",
+            letters.len()
+        );
+        Ok(())
     })
 }
 
