@@ -36,6 +36,8 @@ pub fn explain(code: Option<Code>, reason: &str) -> Option<Failure> {
     let has = |words: &str| reason.contains(words);
     let (fault, advice) = match code {
         Some(Code::AllBrokersDown | Code::Fatal) => return None,
+        // What ends a producer is also reported here, under its own code.
+        Some(Code::GaplessGuarantee | Code::ClusterAuthorizationFailed) => return None,
         _ if has("Failed to acquire SASL OAUTHBEARER token") => return None,
         Some(Code::Authentication | Code::SaslAuthenticationFailed) => (
             Fault::Denied,

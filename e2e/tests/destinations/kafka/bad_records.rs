@@ -19,7 +19,7 @@ pub const TESTS: &[Test] = &[
     ),
     ("a_kill_after_a_rejection_leaves_one_dead_letter", killed),
     ("many_large_records_in_a_backlog_keep_the_order", many_large),
-    ("an_invalid_record_is_one_dead_letter", invalid),
+    ("a_record_that_its_topic_refuses_falls_back", invalid),
     ("a_topic_that_refuses_every_record_only_delays", all_invalid),
 ];
 
@@ -135,15 +135,23 @@ fn many_large(lab: &Lab) -> Result<()> {
 /// A compacted topic refuses a record without a key, and its whole batch with it.
 fn invalid(lab: &Lab) -> Result<()> {
     let cluster = Cluster::start(lab)?;
-    let mut topic = cluster.create_topic("compacted", 1, &["cleanup.policy=compact"])?;
-    let settings = json!({"key": "%{user}", "partitioning": "Spread"});
-    let mut output = output(Plaintext, &topic.name, settings);
-    output["processors"] = json!([label("app", "user", "someone")]);
+    cluster.create_topic("kept-compacted", 1, &["cleanup.policy=compact"])?;
+    let mut topic = cluster.create_topic("kept-whole", 1, &[])?;
+    let mut fallback = cluster.create_topic("refused", 1, &[])?;
+    let settings = json!({"partitioning": "Spread", "fallbackTopic": fallback.name});
+    let mut output = output(Plaintext, "kept-%{kept:compacted}", settings);
+    output["processors"] = json!([label("app", "kept", "whole")]);
     Standalone::run(|pipeline| {
-        let log = log_around(pipeline, "anonymous")?;
+        let log = log_around(pipeline, "keyless")?;
         let agent = start(pipeline, &output)?;
-        await_in_order(&agent, &mut topic, &[&log])?;
-        check_one_letter(pipeline, "invalid", "anonymous").map(drop)
+        await_lines(&agent, &mut topic, &[&log])?;
+        fallback.fetch()?;
+        let counts = (
+            events_with("keyless", &fallback)?.len(),
+            fallback.records.len(),
+        );
+        ensure!(counts == (1, 1), "of the fallback's records, {counts:?}");
+        check_recovered(pipeline, &agent)
     })
 }
 
@@ -156,6 +164,8 @@ fn all_invalid(lab: &Lab) -> Result<()> {
         log.append_lines(500)?;
         let agent = start(pipeline, &output)?;
         await_stall(&agent, &["compact", "key"])?;
+        let blames_network = agent.all_it_says()?.contains("cannot reach");
+        ensure!(!blames_network, "a refusal was put down to the network");
         cluster.configure_topic(&topic.name, "cleanup.policy=delete")?;
         await_lines(&agent, &mut topic, &[&log])?;
         check_recovered(pipeline, &agent)

@@ -79,7 +79,6 @@ fn too_few_replicas(lab: &Lab) -> Result<()> {
         })?;
         await_retries(&agent)?;
         await_stall(&agent, &[])?;
-        print!("{} ", agent.status()?.last_error(0));
 
         Cluster::start(lab)?;
         await_in_order(&agent, &mut all, &[&log])?;
