@@ -6,7 +6,7 @@
 #   build     pkg-config and OpenSSL's headers, from Debian
 #   linters   Helm and ShellCheck, from conda-forge; needs no root
 #   image     buildah and CA certificates, from Debian
-#   lab       Kubernetes, Prometheus, Helm, Apache Kafka, go-lumber, and tools for networks and file systems
+#   lab       Kubernetes, Prometheus, Helm, Kafka, OpenSearch, go-lumber, and tools for networks and file systems
 #
 # --check installs nothing. Exit 3 means that something is missing, which standard output names.
 set -euo pipefail
@@ -137,6 +137,7 @@ lab() {
   conda_packages "$SERVERS_DIR" kubernetes-{server,node,client}="$KUBERNETES_VERSION" \
     "prometheus=$PROMETHEUS_VERSION"
   kafka
+  conda_packages "$OPENSEARCH_DIR" "opensearch=$OPENSEARCH_VERSION"
   lumber
 }
 

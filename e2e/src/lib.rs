@@ -11,6 +11,7 @@ pub mod kafka;
 pub mod kubectl;
 pub mod lab;
 pub mod lines;
+pub mod opensearch;
 pub mod pki;
 pub mod pod_logs;
 pub mod prometheus;

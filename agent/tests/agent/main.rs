@@ -2,9 +2,11 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod bulk_server;
 mod certificates;
 mod command_line;
 mod containers;
+mod elasticsearch;
 mod file_output;
 mod files;
 mod golden;

@@ -13,6 +13,7 @@ use spoolship_e2e::suite::{self, Need};
 
 mod kafka;
 mod logstash;
+mod opensearch;
 
 /// A name and what to run.
 type Test = (&'static str, fn(&Lab) -> Result<()>);
@@ -26,6 +27,7 @@ const MODULES: &[(&str, &[Test])] = &[
     ("kafka::restarts", kafka::restarts::TESTS),
     ("kafka::outages", kafka::outages::TESTS),
     ("logstash", logstash::TESTS),
+    ("opensearch", opensearch::TESTS),
 ];
 
 fn main() -> ExitCode {
