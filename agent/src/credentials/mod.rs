@@ -98,3 +98,31 @@ impl Rotation {
         has_changed
     }
 }
+
+/// A value that is made from files, and made again when they change.
+pub struct Rotating<T> {
+    rotation: Rotation,
+    load: Box<dyn Fn() -> Result<T, Failure> + Send>,
+    value: Result<T, Failure>,
+}
+
+impl<T: Clone> Rotating<T> {
+    pub fn new<'a>(
+        locations: impl IntoIterator<Item = Location<'a>>,
+        load: impl Fn() -> Result<T, Failure> + Send + 'static,
+    ) -> Self {
+        Self {
+            rotation: Rotation::new(locations),
+            value: load(),
+            load: Box::new(load),
+        }
+    }
+
+    /// An old value does not outlive its files, since it may have been withdrawn.
+    pub fn current(&mut self) -> Result<T, Failure> {
+        if self.rotation.has_changed() {
+            self.value = (self.load)();
+        }
+        self.value.clone()
+    }
+}

@@ -1,13 +1,14 @@
-//! TLS clients, from the certificates that a manifest names.
+//! TLS clients and servers, from the certificates that a manifest names.
 
 use std::sync::Arc;
 
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
 use rustls::sign::CertifiedKey;
-use rustls::{ClientConfig, RootCertStore};
-use spoolship_crds::{CertificateSource, ClientTls, SecretSource};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use spoolship_crds::{CertificateSource, ClientTls, SecretSource, ServerTls};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use super::{read, unusable};
@@ -100,4 +101,24 @@ pub fn http_config(tls: &ClientTls) -> Result<TlsConfig, Failure> {
         config = config.client_cert(Some(ClientCert::new_with_certs(&convert(&own.chain), key)));
     }
     Ok(config.build())
+}
+
+pub fn server_config(tls: &ServerTls) -> Result<Arc<ServerConfig>, Failure> {
+    let failed = |error| Failure::new(Fault::Tls, format!("cannot set up TLS: {error}"));
+    let own = Identity::load(&tls.certificate, &tls.key)?;
+    let verifier = match &tls.client_ca {
+        Some(source) => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(certificates(source)?);
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+            (verifier.build()).map_err(|error| unusable(source.location(), error))?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(failed)?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(own.chain, own.key);
+    config.map(Arc::new).map_err(failed)
 }

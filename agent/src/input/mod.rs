@@ -1,5 +1,7 @@
 //! Where events come from.
 
+pub mod descriptors;
+pub mod listener;
 pub mod service;
 pub mod tail;
 

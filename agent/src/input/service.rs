@@ -27,6 +27,8 @@ pub struct Surroundings {
     /// The node's name, or outside a cluster the machine's.
     pub host: String,
     pub is_in_cluster: bool,
+    /// How many descriptors the input's connections may take, if it listens.
+    pub descriptors: usize,
     /// Turns true once.
     pub stopping: watch::Receiver<bool>,
     pub board: Arc<Board>,

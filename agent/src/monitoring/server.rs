@@ -1,7 +1,6 @@
 //! Serves `/metrics`, `/healthz`, `/readyz` and `/status`: read-only, and with no event content.
 
-use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -17,6 +16,7 @@ use tokio::sync::Semaphore;
 
 use super::Board;
 use crate::error::Error;
+use crate::input::listener;
 use crate::pipeline::Mode;
 
 const DEFAULT_PORT: u16 = 9598;
@@ -35,19 +35,7 @@ pub fn bind(asked: Option<SocketAddr>, mode: Mode) -> Result<Option<TcpListener>
             None
         }));
     };
-    let listener = match TcpListener::bind(address) {
-        // The machine has no IPv6.
-        Err(error)
-            if address.ip() == Ipv6Addr::UNSPECIFIED
-                && error.kind() != io::ErrorKind::AddrInUse =>
-        {
-            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port()))
-        }
-        result => result,
-    };
-    listener
-        .map(Some)
-        .map_err(|source| Error::Listen { address, source })
+    listener::bind(address).map(Some)
 }
 
 pub fn serve(listener: TcpListener, board: Arc<Board>) -> Result<(), Error> {

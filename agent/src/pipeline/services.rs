@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use super::{Mode, Settings, spawn};
 use crate::acknowledge::SenderLane;
 use crate::error::Error;
+use crate::input::descriptors::Shares;
 use crate::input::service::{self, Surroundings};
 use crate::input::{host_name, node_name};
 use crate::monitoring::Board;
@@ -33,6 +34,7 @@ impl Services {
                 once: settings.mode == Mode::Once,
                 host: host_name(),
                 is_in_cluster: node_name().is_some(),
+                descriptors: Shares::among(&spec.inputs).per_listener,
                 stopping: stopping.subscribe(),
                 board: board.clone(),
                 index,

@@ -84,6 +84,16 @@ pub const HOST_PATH: Format = Format {
     ],
 };
 
+pub const NOT_AN_ADDRESS: &str = "write an IP address without a port, such as 0.0.0.0 or \"::\"";
+
+pub const LISTEN_ADDRESS: Format = Format {
+    max_length: 45,
+    tests: &[(
+        Require(r"^([0-9]{1,3}(\.[0-9]{1,3}){3}|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)$"),
+        NOT_AN_ADDRESS,
+    )],
+};
+
 pub const LABEL_KEY: Format = Format {
     max_length: 317,
     tests: &[

@@ -91,6 +91,14 @@ pub const MULTILINE_TIMEOUT: Rule = Rule {
     message: "write a duration from 10ms to 1m, such as 500ms or 2s",
 };
 
+pub const BODY_SIZE: Rule = Rule {
+    cel: "type(self) == int ? self >= 1024 && self <= 67108864 \
+          : !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) \
+          && !quantity(self).isLessThan(quantity('1Ki')) \
+          && !quantity(self).isGreaterThan(quantity('64Mi'))",
+    message: "write a size from 1Ki to 64Mi, such as 10Mi",
+};
+
 pub const EVENT_SIZE: Rule = Rule {
     cel: "type(self) == int ? self >= 1024 && self <= 8388608 \
           : !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) \

@@ -118,6 +118,26 @@ impl ClientTls {
     }
 }
 
+/// TLS towards senders.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServerTls {
+    /// The server's certificate and its chain.
+    pub certificate: CertificateSource,
+    /// The private key of that certificate, as unencrypted PEM.
+    pub key: SecretSource,
+    /// Senders must show a certificate from one of these authorities. Default: none is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_ca: Option<CertificateSource>,
+}
+
+impl ServerTls {
+    pub fn locations(&self) -> impl Iterator<Item = Location<'_>> {
+        let own = [self.certificate.location(), self.key.location()];
+        (own.into_iter()).chain(self.client_ca.iter().map(CertificateSource::location))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BasicAuth {
     /// The user's name.

@@ -27,7 +27,9 @@ pub use agent::{AgentSpec, Resources};
 pub use amqp::*;
 pub use beats::*;
 pub use condition::{Condition, FieldTest, FieldTestKind};
-pub use credentials::{BasicAuth, CertificateSource, ClientTls, KeyRef, Location, SecretSource};
+pub use credentials::{
+    BasicAuth, CertificateSource, ClientTls, KeyRef, Location, SecretSource, ServerTls,
+};
 pub use dead_letters::{DeadLettersSpec, WhenDeadLettersFull};
 pub use http::*;
 pub use input::{

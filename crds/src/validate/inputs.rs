@@ -33,6 +33,9 @@ pub fn check(spec: &ShipperPipelineSpec, checker: &mut Checker, problems: &mut P
             }
             check_containers(containers, &path, checker, problems);
         }
+        if let Some(http) = &input.http {
+            super::http::check(http, &format!("{path}.http"), problems);
+        }
         if let Some(files) = &input.files {
             check_files(files, &format!("{path}.files"), problems);
         }

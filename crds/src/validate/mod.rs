@@ -3,6 +3,7 @@
 
 mod cluster;
 mod credentials;
+mod http;
 mod inputs;
 mod kafka_properties;
 mod outputs;

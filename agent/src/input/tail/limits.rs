@@ -2,30 +2,10 @@
 
 use std::cmp::Reverse;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use spoolship_spool::Result;
 
 use super::context::Context;
 use super::discovery::Sources;
-
-/// Descriptors left for the spool, the outputs and the server.
-const SPARE_DESCRIPTORS: u64 = 256;
-
-/// Raises the limit on descriptors as far as is allowed, and says how many log files may take.
-pub fn descriptor_budget() -> usize {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.map_or(1 << 16, |maximum| maximum.min(1 << 16));
-    let current = current.unwrap_or(wanted);
-    let raised = Rlimit {
-        current: Some(wanted),
-        maximum,
-    };
-    let limit = match current < wanted && setrlimit(Resource::Nofile, raised).is_ok() {
-        true => wanted,
-        false => current,
-    };
-    limit.saturating_sub(SPARE_DESCRIPTORS).max(limit / 4) as usize
-}
 
 /// Closes the files that have been quiet the longest, so that new ones can be held.
 pub fn close_quiet_files(sources: &mut Sources, context: &Context) {

@@ -123,7 +123,7 @@ impl Tailer {
             pods,
             board,
             open_count: Default::default(),
-            max_open: limits::descriptor_budget(),
+            max_open: super::descriptors::Shares::among(&settings.manifest.spec.inputs).log_files,
             guard: Guard::new(settings),
             followed: HashSet::new(),
             problem: None,
