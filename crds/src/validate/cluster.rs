@@ -43,6 +43,7 @@ pub fn check(spec: &ShipperPipelineSpec, problems: &mut Problems) {
         Path::new(pod_logs.root()).join(format!("ns_pod_uid/{AGENT_CONTAINER_NAME}/0.log"));
     for (index, input) in spec.inputs.iter().enumerate() {
         let path = format!("spec.inputs[{index}]");
+        credentials::refuse_input_files(input, &path, problems);
         if let Some(containers) = &input.containers
             && let Some(message) = mount_error(containers.root(), spools)
         {

@@ -1,17 +1,31 @@
-//! Where an output's passwords, keys and certificates come from.
+//! Where inputs' and outputs' passwords, keys and certificates come from.
 
 use super::Problems;
 use crate::schema::rules::{self, Rule};
-use crate::{CertificateSource, ClientTls, Output, Sasl, SaslMechanism, SecretSource};
+use crate::{
+    CertificateSource, ClientTls, Input, Output, Sasl, SaslMechanism, SecretSource, ServerTls,
+};
 
 pub fn check(output: &Output, path: &str, problems: &mut Problems) {
     Review::new(problems, true).output(output, path);
 }
 
-/// Reports nothing but the sources that are files.
+pub fn check_input(input: &Input, path: &str, problems: &mut Problems) {
+    Review::new(problems, true).input(input, path);
+}
+
 pub fn refuse_files(output: &Output, path: &str, problems: &mut Problems) {
+    report_files(problems, |review| review.output(output, path));
+}
+
+pub fn refuse_input_files(input: &Input, path: &str, problems: &mut Problems) {
+    report_files(problems, |review| review.input(input, path));
+}
+
+/// Reports nothing but the sources that are files.
+fn report_files(problems: &mut Problems, visit: impl FnOnce(&mut Review<'_>)) {
     let mut found = Problems::default();
-    Review::new(&mut found, false).output(output, path);
+    visit(&mut Review::new(&mut found, false));
     let files = found.0.into_iter();
     (problems.0).extend(files.filter(|problem| problem.message == rules::NO_FILE_SOURCE.message));
 }
@@ -31,6 +45,21 @@ impl<'a> Review<'a> {
 
     fn require(&mut self, holds: bool, path: &str, rule: Rule) {
         self.problems.require(holds, path, rule);
+    }
+
+    fn input(&mut self, input: &Input, path: &str) {
+        if let Some(http) = &input.http {
+            let path = format!("{path}.http");
+            self.secret(http.bearer_token.as_ref(), &format!("{path}.bearerToken"));
+            self.server_tls(http.tls.as_ref(), &path);
+        }
+    }
+
+    fn server_tls(&mut self, tls: Option<&ServerTls>, owner: &str) {
+        let Some(tls) = tls else { return };
+        self.certificates(Some(&tls.certificate), &format!("{owner}.tls.certificate"));
+        self.secret(Some(&tls.key), &format!("{owner}.tls.key"));
+        self.certificates(tls.client_ca.as_ref(), &format!("{owner}.tls.clientCa"));
     }
 
     fn output(&mut self, output: &Output, path: &str) {
