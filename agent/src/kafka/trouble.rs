@@ -75,7 +75,9 @@ mod tests {
     fn a_hangup_does_not_hide_the_refusal_before_it() {
         let mut trouble = Trouble::default();
         let mut hear = |code, reason| {
-            explain(Some(code), reason).map(|failure| trouble.note(failure));
+            if let Some(failure) = explain(Some(code), reason) {
+                trouble.note(failure);
+            }
             trouble.latest().map(|failure| failure.fault)
         };
         assert_eq!(hear(Code::AllBrokersDown, "1/1 brokers are down"), None);

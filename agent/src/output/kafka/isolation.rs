@@ -96,8 +96,6 @@ pub struct Suspects {
     witnessed: HashSet<EventId>,
     /// Topics that have named some records of a batch as invalid, and not others.
     selective: HashSet<Box<str>>,
-    /// A compacted topic refuses every record without a key, so each need not be found anew.
-    includes_keyless: bool,
     added_at: Option<Instant>,
 }
 
@@ -108,10 +106,6 @@ impl Suspects {
             self.witnessed.extend(is_witnessed.then_some(id));
             self.added_at = Some(now);
         }
-    }
-
-    pub fn add_all_keyless(&mut self, now: Instant) {
-        (self.includes_keyless, self.added_at) = (true, Some(now));
     }
 
     pub fn note_selective(&mut self, topic: &str, now: Instant) {
@@ -125,8 +119,8 @@ impl Suspects {
         self.selective.contains(topic)
     }
 
-    pub fn includes(&self, id: EventId, has_key: bool) -> bool {
-        (self.includes_keyless && !has_key) || self.ids.contains(&id)
+    pub fn includes(&self, id: EventId) -> bool {
+        self.ids.contains(&id)
     }
 
     pub fn is_witnessed(&self, id: EventId) -> bool {
@@ -225,13 +219,13 @@ mod tests {
         for number in 0..=MAX_SUSPECTS as u64 {
             suspects.add([1, number], number == 1, now);
         }
-        assert!(suspects.includes([1, 0], true) && !suspects.is_witnessed([1, 0]));
+        assert!(suspects.includes([1, 0]) && !suspects.is_witnessed([1, 0]));
         assert!(suspects.is_witnessed([1, 1]));
-        assert!(!suspects.includes([1, MAX_SUSPECTS as u64], false));
-        suspects.add_all_keyless(now);
-        assert!(suspects.includes([2, 0], false) && !suspects.includes([2, 0], true));
+        assert!(!suspects.includes([1, MAX_SUSPECTS as u64]));
+        suspects.note_selective("a", now);
+        assert!(suspects.is_selective("a") && !suspects.is_selective("b"));
         suspects.expire(now + SUSPICION_LASTS);
-        assert!(!suspects.includes([1, 0], false));
+        assert!(!suspects.includes([1, 0]));
     }
 
     #[test]

@@ -236,16 +236,12 @@ impl Judge<'_> {
             Reason::TooLarge => self.shape.size_bytes(record) > ORDINARY_RECORD_BYTES,
             _ => suspects.is_selective(sent.topic),
         };
-        let (is_invalid, has_no_keys) = (reason == Reason::Invalid, self.shape.never_has_key());
         if is_certain || place == Place::Between || suspects.is_witnessed(record.id) {
-            if is_invalid && !has_no_keys && self.shape.key(record).is_none() {
-                suspects.add_all_keyless(self.now);
-            }
             Verdict::Reject(reason)
         } else if place == Place::Before {
             suspects.add(record.id, true, self.now);
             Verdict::Resend
-        } else if is_invalid && has_no_keys {
+        } else if reason == Reason::Invalid && self.shape.never_has_key() {
             self.blame_topic(sent, Verdict::Retry)
         } else {
             self.blame_topic(sent, Verdict::Doubtful(reason))

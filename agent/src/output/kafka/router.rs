@@ -52,7 +52,7 @@ impl Router {
         let is_test = route == Route::Test;
         let is_alone = is_test
             || shape.size_bytes(record) > self.batch_size.largest_record_bytes()
-            || (self.suspects).includes(record.id, shape.key(record).is_some());
+            || self.suspects.includes(record.id);
         Some(Way {
             topic,
             lane: if is_alone { Lane::Alone } else { Lane::Batched },
