@@ -213,6 +213,33 @@ pub const KEY_OR_SPREAD: Rule = Rule {
     message: "a key chooses the partition, so it cannot go with partitioning: Spread; remove one",
 };
 
+pub const AVRO_WITH_CODEC: Rule = Rule {
+    cel: "(has(self.codec) && self.codec == 'Avro') == has(self.avro)",
+    message: "codec: Avro and avro go together: set both or neither",
+};
+
+pub const AVRO_SOURCE: Rule = Rule {
+    cel: "has(self.schema) || has(self.registry)",
+    message: "set schema or registry",
+};
+
+pub const REGISTER_NEEDS_SCHEMA: Rule = Rule {
+    cel: "has(self.schema) || !has(self.registry) || !has(self.registry.register) \
+          || !self.registry.register",
+    message: "register needs a schema to register: set schema, or remove register",
+};
+
+pub const SUBJECT_NEEDED: Rule = Rule {
+    cel: "!has(self.avro) || !has(self.avro.registry) || has(self.avro.registry.subject) \
+          || !self.topic.contains('%{')",
+    message: "all topics of a template share one schema: name it in avro.registry.subject",
+};
+
+pub const REGISTRY_TLS: Rule = Rule {
+    cel: "!has(self.tls) || !self.url.startsWith('http:')",
+    message: "tls has no effect on an http:// url: write https://, or remove tls",
+};
+
 pub const PASSWORD_FIELDS: Rule = Rule {
     cel: "self.mechanism == 'OAuthBearer' \
           || (has(self.username) && has(self.password) && !has(self.oauth))",

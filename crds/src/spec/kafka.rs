@@ -3,12 +3,13 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClientTls, Location, SecretSource};
+use super::{AvroCodec, ClientTls, Location, SecretSource};
 use crate::schema::{each, formats, limit, rule, rules, text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rule(rules::FALLBACK_NEEDED), transform = rule(rules::FALLBACK_UNUSED), transform = rule(rules::KEY_OR_SPREAD))]
+#[schemars(transform = rule(rules::AVRO_WITH_CODEC), transform = rule(rules::SUBJECT_NEEDED))]
 pub struct KafkaOutput {
     /// Brokers to start from, each as host:port.
     #[schemars(length(min = 1, max = 32), transform = each(formats::BROKER))]
@@ -34,9 +35,13 @@ pub struct KafkaOutput {
     /// partitions and keeps no order. Default: BySource.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partitioning: Option<Partitioning>,
-    /// Json sends the whole event, and Text only the bytes of its message. Default: Json.
+    /// Json sends the whole event, Text only the bytes of its message, and Avro the fields that
+    /// its schema names. Default: Json.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub codec: Option<Codec>,
+    /// The schema for codec: Avro.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub avro: Option<AvroCodec>,
     /// How batches are compressed. Default: Lz4.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compression: Option<Compression>,
@@ -68,6 +73,7 @@ impl KafkaOutput {
     pub fn locations(&self) -> impl Iterator<Item = Location<'_>> {
         let tls = self.tls.iter().flat_map(ClientTls::locations);
         tls.chain(self.sasl.iter().flat_map(Sasl::locations))
+            .chain(self.avro.iter().flat_map(AvroCodec::locations))
     }
 }
 
@@ -83,6 +89,7 @@ pub enum Codec {
     #[default]
     Json,
     Text,
+    Avro,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

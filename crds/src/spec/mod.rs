@@ -2,6 +2,7 @@
 
 mod agent;
 mod amqp;
+mod avro;
 mod beats;
 mod condition;
 mod credentials;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 
 pub use agent::{AgentSpec, Resources};
 pub use amqp::*;
+pub use avro::{AvroCodec, SchemaRegistry};
 pub use beats::*;
 pub use condition::{Condition, FieldTest, FieldTestKind};
 pub use credentials::{

@@ -68,6 +68,7 @@ impl<'a> Review<'a> {
             if let Some(sasl) = &kafka.sasl {
                 self.sasl(sasl, &format!("{path}.kafka.sasl"));
             }
+            self.avro(kafka.avro.as_ref(), &format!("{path}.kafka"));
         }
         if let Some(search) = &output.elasticsearch {
             let path = format!("{path}.elasticsearch");
@@ -103,6 +104,22 @@ impl<'a> Review<'a> {
         let is_plain = oauth.token_url.starts_with("http:");
         self.require(oauth.tls.is_none() || !is_plain, &path, rules::TOKEN_TLS);
         self.tls(oauth.tls.as_ref(), &path);
+    }
+
+    pub fn avro(&mut self, avro: Option<&crate::AvroCodec>, owner: &str) {
+        let Some(registry) = avro.and_then(|avro| avro.registry.as_ref()) else {
+            return;
+        };
+        let path = format!("{owner}.avro.registry");
+        let password = registry.basic_auth.as_ref().map(|auth| &auth.password);
+        self.secret(password, &format!("{path}.basicAuth.password"));
+        let is_plain = registry.url.starts_with("http:");
+        self.require(
+            registry.tls.is_none() || !is_plain,
+            &path,
+            rules::REGISTRY_TLS,
+        );
+        self.tls(registry.tls.as_ref(), &path);
     }
 
     fn tls(&mut self, tls: Option<&ClientTls>, owner: &str) {

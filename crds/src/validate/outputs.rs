@@ -27,6 +27,7 @@ pub fn check(spec: &ShipperPipelineSpec, checker: &mut Checker, problems: &mut P
         if let Some(kafka) = &output.kafka {
             let path = format!("{path}.kafka");
             check_kafka(kafka, &path, checker, problems);
+            super::avro::check_output(kafka, &path, problems);
             kafka_properties::check(&kafka.properties, output.timeout(), &path, problems);
         }
         if let Some(search) = &output.elasticsearch {
