@@ -11,15 +11,18 @@ use spoolship_e2e::agent;
 use spoolship_e2e::lab::Lab;
 use spoolship_e2e::suite::{self, Need};
 
+mod http;
 mod kafka;
 mod logstash;
 mod opensearch;
+mod senders;
 
 /// A name and what to run.
 type Test = (&'static str, fn(&Lab) -> Result<()>);
 
 #[rustfmt::skip]
 const MODULES: &[(&str, &[Test])] = &[
+    ("http", http::TESTS),
     ("kafka::records", kafka::records::TESTS),
     ("kafka::security", kafka::security::TESTS),
     ("kafka::topics", kafka::topics::TESTS),
