@@ -67,7 +67,11 @@ impl DeadLetters {
     pub fn open(&self, disk: Arc<LocalDisk>, cursors: &HashMap<String, u64>) -> Result<(), Error> {
         let mut slot = lock(&self.store);
         let mut recurring = keeper::Recurring::new(cursors);
-        let store = Store::open(disk, self.limits.clone(), |letter| recurring.note(&letter))?;
+        let mut store = Store::open(disk, self.limits.clone(), |letter| recurring.note(&letter))?;
+        if !store.note().is_empty() {
+            // New letters must not join those of an interrupted replay.
+            store.draw_line();
+        }
         *lock(&self.recurring) = recurring.finish();
         *lock(&self.usage) = Some(store.usage());
         *slot = Ok(store);

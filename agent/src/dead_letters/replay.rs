@@ -69,12 +69,16 @@ pub struct Turn(Arc<DeadLetters>);
 
 impl Turn {
     pub fn take(letters: &Arc<DeadLetters>) -> Result<Self, Error> {
-        match letters.is_replaying.swap(true, SeqCst) {
-            false => Ok(Self(letters.clone())),
-            true => Err(Error::Incomplete(
-                "another replay is under way; try again when it has ended".into(),
-            )),
+        // A replay that has just answered, or was just cancelled, is about to end.
+        let deadline = Instant::now() + IN_FLIGHT_PATIENCE + Duration::from_secs(1);
+        while letters.is_replaying.swap(true, SeqCst) {
+            if Instant::now() >= deadline {
+                let message = "another replay is under way; try again when it has ended";
+                return Err(Error::Incomplete(message.into()));
+            }
+            thread::sleep(POLL);
         }
+        Ok(Self(letters.clone()))
     }
 }
 
@@ -98,6 +102,10 @@ impl Replay<'_> {
         (request.filter).check_output(Some(self.manifest), held.keys())?;
         if let Some(to) = &request.to {
             check_name(to, self.manifest.spec.outputs.iter().map(|o| &o.name))?;
+        }
+        if let Some(interruption) = self.interruption() {
+            // The note may be that of a suspended replay.
+            return Err(Error::Incomplete(interruption));
         }
         let line = self.letters.with(|store| Ok(store.draw_line()))?;
         let job = Job { request, line };
@@ -154,7 +162,9 @@ impl Replay<'_> {
 
     fn interruption(&self) -> Option<String> {
         if self.letters.is_stopping.load(SeqCst) {
-            return Some("the agent is stopping; its next start resumes the replay".into());
+            return Some(
+                "the agent is stopping; its next start resumes a replay that had begun".into(),
+            );
         }
         (self.is_cancelled)().then(|| "the replay was cancelled".into())
     }

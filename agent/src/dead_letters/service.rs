@@ -1,8 +1,11 @@
 //! The running agent's part: opens the store in the background, and answers commands.
 
 use std::collections::HashMap;
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
@@ -43,6 +46,12 @@ pub struct Service {
     is_listening: AtomicBool,
 }
 
+/// A drain as root must not leave a folder that the agent's own user cannot enter.
+fn create_for_owner(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(folder)?;
+    chown(folder, Some(fs::metadata(folder.join(".."))?.uid()), None)
+}
+
 impl Service {
     pub fn start(
         settings: &Settings,
@@ -58,6 +67,9 @@ impl Service {
             has_tried_to_open: AtomicBool::new(false),
             is_listening: AtomicBool::new(false),
         });
+        if !service.folder.exists() {
+            *lock(&service.board.dead_letters.usage) = Some(Default::default());
+        }
         let last_run = service.resumes.then(|| LastRun::of(settings));
         let (data_dir, own) = (settings.data_dir.clone(), service.clone());
         spawn("dead-letters", move || {
@@ -110,6 +122,7 @@ impl Service {
 
     /// Returns when the folder has been deleted.
     fn open_and_serve(self: &Arc<Self>) -> Result<(), Error> {
+        let _ = create_for_owner(&self.folder);
         let disk = Arc::new(LocalDisk::lock(&self.folder)?);
         // A command that comes while the store is being read waits in the socket's queue.
         let mut listener = socket::listen(&self.folder);

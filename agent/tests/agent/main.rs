@@ -6,6 +6,7 @@ mod bulk_server;
 mod certificates;
 mod command_line;
 mod containers;
+mod dead_letters;
 mod elasticsearch;
 mod file_output;
 mod files;

@@ -12,6 +12,7 @@ use spoolship_e2e::suite::{self, Need, scratch_folder, seeded_rng, trial};
 
 use volume::{BTRFS, EXT3, EXT4, FileSystem, XFS};
 
+mod dead_letters;
 mod failing_disk;
 mod file_output;
 mod files;
@@ -59,6 +60,8 @@ fn main() -> ExitCode {
         file_output::power_cuts,
         full_disk::filled_by_the_spool,
         full_disk::filled_by_a_stranger,
+        dead_letters::through_power_cuts,
+        dead_letters::on_a_full_disk,
         space::max_size_with_block,
         space::max_size_with_drop_oldest,
         space::max_size_with_drop_newest,

@@ -57,8 +57,9 @@ pub(super) struct Survey {
 
 impl Survey {
     pub fn take(folder: &Folder) -> Result<Self> {
+        let mut found = FoundTwin::read(folder, STATE, &folder.list()?)?;
+        // Listed after the state, so that a retired file's successor is there while a writer works.
         let files = folder.list()?;
-        let mut found = FoundTwin::read(folder, STATE, &files)?;
         let state = found.decode(NO_SPOOL_ID, State::decode).unwrap_or_default();
         let (mut named, mut leftovers, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
         for file in &files {

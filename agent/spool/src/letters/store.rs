@@ -9,7 +9,7 @@ use super::segment::{Page, Segment};
 use super::state::{STATE_FILE_BYTES, State, Survey};
 use super::{Letter, reason};
 use crate::disk::{Folder, allocated};
-use crate::twin::Twin;
+use crate::twin::{STATE, Twin};
 use crate::{Disk, Loss, Losses, Result};
 
 const RESERVE: &str = "reserve";
@@ -76,6 +76,16 @@ pub struct Store {
     reserve_len: u64,
 }
 
+impl Folder {
+    /// Makes reads of a file show what is durable. It may never have been synced, or its sync may
+    /// have failed.
+    fn settle(&self, name: &str) -> Result<()> {
+        self.open(name)?.sync()?;
+        self.evict(name);
+        Ok(())
+    }
+}
+
 impl Store {
     /// Reads the whole store, and shows each letter to `visit`, oldest first.
     pub fn open(
@@ -87,6 +97,11 @@ impl Store {
         // What a killed process left in the cache is about to be relied on.
         folder.sync_parents()?;
         folder.sync_folder()?;
+        for file in folder.list()? {
+            if STATE.contains(&file.name.as_str()) {
+                folder.settle(&file.name)?;
+            }
+        }
         let survey = Survey::take(&folder)?;
         let reserve = survey.files.iter().find(|file| file.name == RESERVE);
         let mut store = Self {
@@ -110,7 +125,7 @@ impl Store {
         }
         // A full disk must not keep letters from being read. The next change tries again.
         let _ = store.twin.make_room(STATE_BODY_BYTES);
-        let _ = store.rewrite_where(|segment| !segment.is_sealed || segment.held.is_empty());
+        let _ = store.rewrite_where(|s| !s.is_sealed || s.held.is_empty() || s.purged.events > 0);
         store.restore_reserve();
         Ok(store)
     }
@@ -120,10 +135,7 @@ impl Store {
         if self.segments[index].is_sealed {
             return Ok(page);
         }
-        // Its end may never have been synced, or its sync may have failed: ask the device.
-        let name = self.segments[index].name.to_string();
-        self.folder.open(&name)?.sync()?;
-        self.folder.evict(&name);
+        self.folder.settle(&self.segments[index].name.to_string())?;
         self.read_at(index)
     }
 
@@ -246,8 +258,6 @@ impl Store {
         let released = self.reserve_len > 0 && self.folder.remove(RESERVE).is_ok();
         if released {
             self.reserve_len = 0;
-            // Some file systems hand the blocks out again only after a commit.
-            let _ = self.folder.sync_folder();
         }
         released
     }
@@ -265,7 +275,9 @@ impl Store {
         let written = self.folder.open(RESERVE).and_then(|mut file| {
             file.set_len(0)?;
             file.write(0, &filler)?;
-            file.sync()
+            // After a power cut, others may fill the disk before the store is opened again.
+            file.sync()?;
+            self.folder.sync_folder()
         });
         if written.is_err() {
             self.release_reserve();

@@ -6,6 +6,7 @@
 mod damage;
 mod disk;
 mod format;
+mod letters;
 mod local;
 mod outputs;
 mod reading;

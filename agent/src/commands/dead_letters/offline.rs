@@ -9,7 +9,7 @@ use spoolship_crds::ShipperPipeline;
 use spoolship_spool::LocalDisk;
 
 use crate::cli::ReplayArgs;
-use crate::commands::load_manifest;
+use crate::commands::{load_manifest, read_text};
 use crate::dead_letters::last_run::LastRun;
 use crate::dead_letters::replay::{Replay, Report, Request, Turn};
 use crate::dead_letters::{DeadLetters, Filter};
@@ -73,9 +73,14 @@ fn return_to_last_run(data_dir: &Path) -> Result<ShipperPipeline, Error> {
         );
     }
     let path = run.manifest_path.as_ref().filter(|path| path.is_file());
-    match path.map(|path| load_manifest(path)) {
-        Some(Ok(current)) if current.metadata.name == copy.metadata.name => return Ok(current),
-        Some(Err(error)) => tracing::warn!("{error}"),
+    let name = copy.metadata.name.as_deref().unwrap_or_default();
+    let names_pipeline = |path: &Path| {
+        read_text(path).is_ok_and(|text| text.contains("ShipperPipeline") && text.contains(name))
+    };
+    match path.map(|path| (path, load_manifest(path))) {
+        Some((_, Ok(current))) if current.metadata.name == copy.metadata.name => return Ok(current),
+        // An edit with a mistake in it may have been meant to redact these very events.
+        Some((path, Err(error))) if names_pipeline(path) => return Err(error),
         _ => {}
     }
     tracing::info!("using the copy of the manifest that the last run made");
