@@ -78,7 +78,9 @@ fn return_to_last_run(data_dir: &Path) -> Result<ShipperPipeline, Error> {
         read_text(path).is_ok_and(|text| text.contains("ShipperPipeline") && text.contains(name))
     };
     match path.map(|path| (path, load_manifest(path))) {
-        Some((_, Ok(current))) if current.metadata.name == copy.metadata.name => return Ok(current),
+        Some((_, Ok(current))) if current.metadata.name == copy.metadata.name => {
+            return Ok(current);
+        }
         // An edit with a mistake in it may have been meant to redact these very events.
         Some((path, Err(error))) if names_pipeline(path) => return Err(error),
         _ => {}

@@ -228,7 +228,10 @@ fn every_crash_point_keeps_each_letter_once_or_counts_it() {
     };
     for seed in 0..seeds {
         let life = catch_unwind(AssertUnwindSafe(|| live(seed, &mut tally)));
-        assert!(life.is_ok(), "seed {seed} failed; SPOOLSHIP_SEED repeats it");
+        assert!(
+            life.is_ok(),
+            "seed {seed} failed; SPOOLSHIP_SEED repeats it"
+        );
     }
     println!("{tally:#?}");
     let cases = [
