@@ -64,8 +64,16 @@ impl LastRun {
             fs::File::open(data_dir)?.sync_all()
         };
         write().map_err(|error| {
-            // An outdated copy would replay under the wrong processors.
-            let _ = [&draft, &path].map(fs::remove_file);
+            let _ = fs::remove_file(&draft);
+            // On a full disk, the old record is worth keeping if it leads to today's manifest.
+            let leads_here = Self::read(data_dir).is_some_and(|old| {
+                self.manifest_path.is_some()
+                    && old.manifest_path == self.manifest_path
+                    && old.working_folder == self.working_folder
+            });
+            if !leads_here {
+                let _ = fs::remove_file(&path);
+            }
             Error::system("record the manifest in the data folder")(error)
         })
     }

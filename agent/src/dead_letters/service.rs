@@ -74,7 +74,7 @@ impl Service {
         let (data_dir, own) = (settings.data_dir.clone(), service.clone());
         spawn("dead-letters", move || {
             if let Some(Err(error)) = last_run.map(|run| run.record(&data_dir)) {
-                tracing::warn!("a replay without the agent will need --manifest: {error}");
+                tracing::warn!("a replay without the agent may need --manifest: {error}");
             }
             own.run();
         })?;
@@ -133,7 +133,9 @@ impl Service {
             tracing::warn!("{count} files of dead letters need a newer build, and are left alone");
         }
         if let Err(error) = &listener {
-            tracing::warn!("dead letters cannot be replayed or purged while this runs: {error}");
+            tracing::warn!(
+                "cannot make the socket, so a replay or purge needs the agent stopped: {error}"
+            );
         }
         self.resume()?;
         self.has_tried_to_open.store(true, SeqCst);

@@ -87,10 +87,18 @@ pub fn on_a_full_disk(kind: FileSystem) -> Result<()> {
         let agent = pipeline.agent.start()?;
         pipeline.spool_more(&agent, 200 * KIB)?;
         wait_for_letters(&agent, pipeline.log.lines)?;
+        volume.fill()?;
+        let first = &letters(pipeline, &["list", "--limit=1"])?[0];
+        let id = first["id"].as_str().unwrap_or_default();
+        pipeline.outputs[0].bring_up()?;
+        letters(pipeline, &["replay", "--id", id])?;
+        agent.stop()?;
+        pipeline.outputs[0].take_down()?;
+        volume.remove_strangers()?;
+
         // These lines are in the spool when the disk fills, and are rejected after that.
         let path = pipeline.folder.path().join("pipeline.yaml");
         let manifest = fs::read_to_string(&path)?;
-        agent.stop()?;
         fs::write(&path, manifest.replace("\"1s\"", "\"1h\""))?;
         let mut agent = pipeline.agent.start()?;
         let before = pipeline.log.lines;
@@ -101,15 +109,11 @@ pub fn on_a_full_disk(kind: FileSystem) -> Result<()> {
         fs::write(&path, manifest)?;
         volume.fill()?;
         let agent = pipeline.agent.start()?;
-        wait_for_letters(&agent, pipeline.log.lines)?;
+        wait_for_letters(&agent, pipeline.log.lines - 1)?;
 
-        volume.fill()?;
-        let first = &letters(pipeline, &["list", "--limit=1"])?[0];
-        let id = first["id"].as_str().unwrap_or_default();
-        pipeline.outputs[0].bring_up()?;
-        letters(pipeline, &["replay", "--id", id])?;
         agent.stop()?;
         volume.fill()?;
+        pipeline.outputs[0].bring_up()?;
         letters(pipeline, &["replay"])?;
         ensure!(letters(pipeline, &["list"])?.is_empty(), "letters are left");
         (pipeline.outputs[0].arrived()?).check_has_first(pipeline.log.lines)

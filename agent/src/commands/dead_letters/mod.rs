@@ -60,7 +60,8 @@ fn access(data_dir: &Path) -> Result<Access, Error> {
             return Ok(Access::Agent(stream));
         } else if Instant::now() >= deadline {
             return Err(Error::Incomplete(format!(
-                "another process is using {}; try again when it has ended",
+                "{} is held by another command, or by an agent that could not make its socket; \
+                 try again when that has ended",
                 folder.display()
             )));
         }

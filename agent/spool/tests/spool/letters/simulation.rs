@@ -119,7 +119,9 @@ impl Life<'_> {
     /// Returns the model that holds while it works.
     fn keep(&mut self) -> Model {
         if self.model.offered.is_empty() {
-            let count = self.rng.u64(1..12);
+            let count = self
+                .rng
+                .u64(1..if self.limits.drops_oldest { 30 } else { 12 });
             (self.model.offered).extend(self.next_number..self.next_number + count);
             self.next_number += count;
         }
