@@ -48,6 +48,9 @@ impl<'a> Review<'a> {
     }
 
     fn input(&mut self, input: &Input, path: &str) {
+        if let Some(beats) = &input.beats {
+            self.server_tls(beats.tls.as_ref(), &format!("{path}.beats"));
+        }
         if let Some(http) = &input.http {
             let path = format!("{path}.http");
             self.secret(http.bearer_token.as_ref(), &format!("{path}.bearerToken"));

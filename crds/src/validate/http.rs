@@ -12,8 +12,12 @@ pub fn check(http: &HttpInput, path: &str, problems: &mut Problems) {
     check_address(http.address.as_deref(), path, problems);
     let (size, at) = (http.max_body_size.as_ref(), format!("{path}.maxBodySize"));
     check_size(size, 1 << 10..=64 << 20, rules::BODY_SIZE, at, problems);
+    check_timeout(http.timeout.as_deref(), path, problems);
+}
+
+pub fn check_timeout(timeout: Option<&str>, path: &str, problems: &mut Problems) {
     let timeouts = Duration::from_secs(1)..=Duration::from_secs(3600);
-    if let Some(timeout) = &http.timeout
+    if let Some(timeout) = timeout
         && !parse_duration(timeout).is_ok_and(|timeout| timeouts.contains(&timeout))
     {
         problems.add(format!("{path}.timeout"), rules::SEND_TIMEOUT.message);

@@ -37,6 +37,9 @@ pub fn check(spec: &ShipperPipelineSpec, checker: &mut Checker, problems: &mut P
         if let Some(http) = &input.http {
             super::http::check(http, &format!("{path}.http"), problems);
         }
+        if let Some(beats) = &input.beats {
+            super::beats::check(beats, &format!("{path}.beats"), problems);
+        }
         if let Some(files) = &input.files {
             check_files(files, &format!("{path}.files"), problems);
         }

@@ -2,6 +2,7 @@
 //! by what a pod can mount.
 
 mod avro;
+mod beats;
 mod cluster;
 mod credentials;
 mod http;
