@@ -9,13 +9,15 @@ use super::topics::{Obstacle, is_valid_name};
 use crate::kafka::Access;
 use crate::logging::Throttle;
 use crate::monitoring::OutputStatus;
-use crate::output::Failure;
+use crate::output::{Failure, Fault};
 
 /// Shorter than the shortest timeout, which is put down to what was reported before it.
 const STALLED_AFTER: Duration = Duration::from_millis(400);
 /// Longer than the longest backoff.
 const IDLE_AFTER: Duration = Duration::from_secs(15);
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const TOO_FEW_REPLICAS: &str = "; while a broker is down, a topic may also have fewer in-sync \
+    replicas than its min.insync.replicas";
 
 pub struct Health {
     status: Arc<OutputStatus>,
@@ -59,8 +61,12 @@ impl Health {
     /// For when sends are open.
     pub fn explain_stall(&mut self, access: &Access) {
         if (self.active_at).is_some_and(|at| at.elapsed() >= STALLED_AFTER)
-            && let Some(failure) = access.trouble()
+            && let Some(mut failure) = access.trouble()
         {
+            // The client retries a write with too few replicas by itself, and never tells of it.
+            if failure.fault == Fault::Connection {
+                failure.message.push_str(TOO_FEW_REPLICAS);
+            }
             self.report(failure);
         }
     }

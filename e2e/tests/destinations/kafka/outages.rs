@@ -78,7 +78,7 @@ fn too_few_replicas(lab: &Lab) -> Result<()> {
             Ok(status.delivered(1)? == log.lines)
         })?;
         await_retries(&agent)?;
-        await_stall(&agent, &[])?;
+        await_stall(&agent, &["min.insync.replicas"])?;
 
         Cluster::start(lab)?;
         await_in_order(&agent, &mut all, &[&log])?;
