@@ -45,6 +45,16 @@ pub fn basic_authorization(username: &str, password: &str) -> String {
     format!("Basic {pair}")
 }
 
+/// For a part of a path, or a value in a form.
+pub fn percent_encode(text: &str) -> String {
+    let encode = |byte: u8| match byte {
+        b'-' | b'.' | b'_' | b'~' => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(encode).collect()
+}
+
 pub fn read_body(response: &mut Response<Body>, max_bytes: u64) -> Result<Vec<u8>, Error> {
     let body = response.body_mut().with_config();
     body.limit(max_bytes).read_to_vec()

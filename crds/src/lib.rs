@@ -4,6 +4,7 @@
 //! files against it, so a bound or a text format is written once. Only rules that compare values
 //! exist twice: as CEL in `schema::rules`, and as code in `validate`.
 
+pub mod avro;
 mod crd;
 mod globs;
 mod manifest;

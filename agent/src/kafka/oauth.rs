@@ -11,7 +11,7 @@ use spoolship_crds::OAuthClient;
 
 use crate::clock::now_ns;
 use crate::credentials::read_line;
-use crate::http_client;
+use crate::http_client::{self, percent_encode};
 use crate::monitoring::lock;
 use crate::output::{Failure, Fault};
 use crate::pipeline::spawn;
@@ -128,14 +128,14 @@ struct Issuer {
 impl Issuer {
     fn new(spec: &OAuthClient) -> Result<Self, Failure> {
         let (id, secret) = (&spec.client_id, read_line(&spec.client_secret)?);
-        let scope = (spec.scope.as_ref()).map(|scope| format!("&scope={}", form_encode(scope)));
+        let scope = (spec.scope.as_ref()).map(|scope| format!("&scope={}", percent_encode(scope)));
         Ok(Self {
             agent: http_client::agent(spec.tls.as_ref(), FETCH_TIMEOUT)?,
             url: spec.token_url.clone(),
             client_id: id.clone(),
             authorization: http_client::basic_authorization(
-                &form_encode(id),
-                &form_encode(&secret),
+                &percent_encode(id),
+                &percent_encode(&secret),
             ),
             form: format!("grant_type=client_credentials{}", scope.unwrap_or_default()),
         })
@@ -180,15 +180,6 @@ impl Issuer {
         let body = http_client::read_body(&mut response, MAX_ANSWER_BYTES)?;
         Ok((response.status().as_u16(), body))
     }
-}
-
-fn form_encode(text: &str) -> String {
-    let encode = |byte: u8| match byte {
-        b'-' | b'.' | b'_' | b'~' => char::from(byte).to_string(),
-        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(encode).collect()
 }
 
 fn parse_token(answer: &Value, asked_at_ms: i64) -> Option<Token> {

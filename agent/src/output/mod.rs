@@ -1,5 +1,6 @@
 //! Destinations. Each only sends and reports; retry, order, timeouts and cursors are in `delivery`.
 
+mod avro;
 mod elasticsearch;
 mod file;
 mod kafka;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use spoolship_crds::OutputKind;
 
+use crate::avro::SchemaWatch;
 use crate::monitoring::OutputStatus;
 
 pub use receipt::{Failure, Fault, Outcome, Reason, Receipt, Rejection, Report};
@@ -69,7 +71,16 @@ impl TemplateSpec {
 /// Never waits and never fails: what is wrong shows in `status` and in the receipts.
 pub fn build(spec: &spoolship_crds::Output, status: &Arc<OutputStatus>) -> Option<Box<dyn Output>> {
     Some(match spec.kind()? {
-        OutputKind::Kafka(kafka) => Box::new(kafka::Kafka::new(kafka, status.clone())),
+        OutputKind::Kafka(kafka) => {
+            let output = kafka::Kafka::new(kafka, status.clone());
+            match &kafka.avro {
+                Some(codec) => {
+                    let schema = SchemaWatch::start(codec, &kafka.topic, status.clone());
+                    Box::new(avro::Avro::new(output, schema))
+                }
+                None => Box::new(output),
+            }
+        }
 
         OutputKind::Elasticsearch(search) => {
             Box::new(elasticsearch::Elasticsearch::new(spec, search))

@@ -138,6 +138,7 @@ pub struct Receipt {
     status: Arc<OutputStatus>,
     driver: Thread,
     outcomes: Vec<(u32, Outcome)>,
+    left_out: Vec<(u32, Rejection)>,
     is_failing: bool,
     is_explained: bool,
     is_complete: bool,
@@ -158,6 +159,7 @@ impl Receipt {
             status,
             driver: thread::current(),
             outcomes: Vec::new(),
+            left_out: Vec::new(),
             is_failing: false,
             is_explained: false,
             is_complete: false,
@@ -202,6 +204,26 @@ impl Receipt {
         self.outcomes.push((index, Outcome::Rejected(rejection)));
     }
 
+    /// Rejects the records with these ascending indexes before anything else is said. From then on
+    /// the receipt is for the others, which are numbered anew.
+    pub fn leave_out(&mut self, rejected: Vec<(u32, Rejection)>) {
+        self.count -= rejected.len() as u32;
+        self.left_out = rejected;
+    }
+
+    /// Gives the outcomes the indexes that the driver knows.
+    fn restore_left_out(&mut self) {
+        let left_out = std::mem::take(&mut self.left_out);
+        let kept_before = (0..).zip(&left_out).map(|(nth, (index, _))| index - nth);
+        let kept_before: Vec<u32> = kept_before.collect();
+        for (index, _) in &mut self.outcomes {
+            *index += kept_before.partition_point(|kept| kept <= index) as u32;
+        }
+        for (index, rejection) in left_out {
+            self.reject(index, rejection);
+        }
+    }
+
     /// Starts the send's timeout anew.
     pub fn keep_alive(&self) {
         let ticket = self.ticket;
@@ -231,6 +253,7 @@ impl Drop for Receipt {
             // The first outcome of a record is the one that counts.
             self.resend(0..self.count);
         }
+        self.restore_left_out();
         let (ticket, outcomes) = (self.ticket, std::mem::take(&mut self.outcomes));
         self.report(Report::Done { ticket, outcomes });
     }

@@ -82,6 +82,37 @@ impl Records {
         self.lines.push(b'\n');
     }
 
+    /// The same records with the values that `write` makes of theirs. Those for which it fails are
+    /// left out, and listed by index.
+    pub fn recode<E>(
+        &self,
+        mut write: impl FnMut(&[u8], &mut Vec<u8>) -> Result<(), E>,
+    ) -> (Self, Vec<(u32, E)>) {
+        let mut lines = Vec::with_capacity(self.lines.len());
+        let (mut entries, mut left_out) = (Vec::with_capacity(self.entries.len()), Vec::new());
+        for (index, entry) in (0..).zip(&self.entries) {
+            let start = lines.len();
+            if let Err(error) = write(&self.lines[entry.value.clone()], &mut lines) {
+                lines.truncate(start);
+                left_out.push((index, error));
+                continue;
+            }
+            entries.push(Entry {
+                value: start..lines.len(),
+                ..entry.clone()
+            });
+            lines.push(b'\n');
+        }
+        let records = Self {
+            lines,
+            entries,
+            source_keys: self.source_keys.clone(),
+            field_text: self.field_text.clone(),
+            fields: self.fields.clone(),
+        };
+        (records, left_out)
+    }
+
     pub fn count(&self) -> u32 {
         self.entries.len() as u32
     }

@@ -29,6 +29,8 @@ use value::{Member, Members, Value, write_object};
 
 pub use normalize::Normalizer;
 pub use parse::json::MAX_DEPTH as MAX_JSON_DEPTH;
+pub use parse::json::children as json_children;
+pub use value::scalar_text;
 
 const MESSAGE: &str = "message";
 /// What one huge event made the arena grow to is not kept.

@@ -209,7 +209,8 @@ pub fn unescaped<'a>(text: &'a str, arena: &'a Bump) -> &'a str {
     }
 }
 
-fn scalar_text<'a>(json: &'a str, arena: &'a Bump) -> &'a str {
+/// A string's content, or any other scalar as it is written.
+pub fn scalar_text<'a>(json: &'a str, arena: &'a Bump) -> &'a str {
     let content = json.strip_prefix('"').and_then(|s| s.strip_suffix('"'));
     content.map_or(json, |content| unescaped(content, arena))
 }

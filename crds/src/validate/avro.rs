@@ -1,6 +1,7 @@
 //! The Avro codec's settings. Its credentials are checked with all others.
 
 use super::Problems;
+use crate::avro::Schema;
 use crate::schema::rules;
 use crate::{AvroCodec, Codec, KafkaOutput, is_template};
 
@@ -15,12 +16,20 @@ pub fn check(codec: Option<Codec>, avro: Option<&AvroCodec>, path: &str, problem
     let registers = (avro.registry.as_ref()).is_some_and(|it| it.register == Some(true));
     let can_register = !registers || avro.schema.is_some();
     problems.require(can_register, &path, rules::REGISTER_NEEDS_SCHEMA);
-    if let Some(Err(error)) = avro.schema.as_deref().map(apache_avro::Schema::parse_str) {
-        problems.add(
-            format!("{path}.schema"),
-            format!("is not an Avro schema: {error}"),
-        );
+    if let Some(message) = avro.schema.as_deref().and_then(schema_problem) {
+        problems.add(format!("{path}.schema"), message);
     }
+}
+
+fn schema_problem(text: &str) -> Option<String> {
+    let message = match Schema::parse(text, &[]) {
+        Ok(schema) => format!(
+            "the default of field {} does not fit its type",
+            schema.unfit_default()?
+        ),
+        Err(error) => format!("is not an Avro schema: {error}"),
+    };
+    Some(message.replace(char::is_control, " "))
 }
 
 pub fn check_output(kafka: &KafkaOutput, path: &str, problems: &mut Problems) {
