@@ -31,6 +31,8 @@ pub use validate::{Problem, Problems};
 
 /// The agent's container, whose logs agents skip by default.
 pub const AGENT_CONTAINER_NAME: &str = "spoolship-agent";
+/// Where an agent's pod serves its metrics and probes.
+pub const AGENT_METRICS_PORT: i32 = 9598;
 /// The variable that holds the agent's node. Unset outside a cluster.
 pub const NODE_NAME_ENV: &str = "SPOOLSHIP_NODE_NAME";
 /// The variable that holds the namespace in which agents run.

@@ -2,14 +2,14 @@
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::ResourceExt;
 use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use spoolship_crds::PIPELINE_LABEL;
 use tracing::info;
 
 use crate::build::{self, CONFIG_LABEL, Desired};
-use crate::drift::{self, FIELD_MANAGER, STAMP_ANNOTATION, State};
+use crate::drift::{self, FIELD_MANAGER, STAMP_ANNOTATION, Stamped, State};
 use crate::error::Error;
 use crate::reconcile::Context;
 use crate::{report, status};
@@ -49,7 +49,7 @@ pub async fn converge(
     if let (State::Current, Some(live)) = (state, live) {
         return Ok(live.clone());
     }
-    let applied = apply_daemon_set(context, &desired.daemon_set, live).await?;
+    let applied = stamped(context, &context.daemon_sets, &desired.daemon_set, live).await?;
     info!(pipeline = name, "applied DaemonSet {}", applied.name_any());
     if state == State::Drifted {
         report::drift_corrected(context, pipeline, "DaemonSet", &applied.name_any()).await;
@@ -82,24 +82,25 @@ async fn converge_config_map(context: &Context, desired: &ConfigMap) -> Result<b
         .map_err(Error::api("apply the ConfigMap"))
 }
 
-async fn apply_daemon_set(
+/// Applies `desired`, removing what others added to the spec, and stamps it for [`drift::compare`].
+pub async fn stamped<K: Stamped>(
     context: &Context,
-    desired: &DaemonSet,
-    live: Option<&DaemonSet>,
-) -> Result<DaemonSet, Error> {
+    api: &Api<K>,
+    desired: &K,
+    live: Option<&K>,
+) -> Result<K, Error> {
     let name = desired.name_any();
     if let Some(live) = live
         && let Some(owners) = drift::claim_spec(live)
     {
         let metadata = json!({"resourceVersion": live.resource_version(), "managedFields": owners});
-        patch_metadata(context, &name, metadata).await?;
+        patch_metadata(context, api, &name, metadata).await?;
     }
-    context.metrics.count_write("daemonsets");
-    let applied = context
-        .daemon_sets
+    context.metrics.count_write(&K::plural(&()));
+    let applied = api
         .patch(&name, &forced_apply(), &Patch::Apply(desired))
         .await;
-    let applied = applied.map_err(Error::api("apply the DaemonSet"))?;
+    let applied = applied.map_err(Error::api(format!("apply the {}", K::kind(&()))))?;
     // An edit that slipped in since the read must not be stamped as right. The next pass undoes it.
     if drift::claim_spec(&applied).is_some() {
         return Ok(applied);
@@ -108,27 +109,25 @@ async fn apply_daemon_set(
     if applied.annotations().get(STAMP_ANNOTATION) == Some(&stamp) {
         return Ok(applied);
     }
-    patch_metadata(
-        context,
-        &name,
-        json!({"annotations": {STAMP_ANNOTATION: stamp}}),
-    )
-    .await
+    let metadata = json!({"annotations": {STAMP_ANNOTATION: stamp}});
+    patch_metadata(context, api, &name, metadata).await
 }
 
-async fn patch_metadata(
+async fn patch_metadata<K: Stamped>(
     context: &Context,
+    api: &Api<K>,
     name: &str,
     metadata: Value,
-) -> Result<DaemonSet, Error> {
+) -> Result<K, Error> {
     let params = PatchParams {
         field_manager: Some(FIELD_MANAGER.into()),
         ..PatchParams::default()
     };
-    context.metrics.count_write("daemonsets");
+    context.metrics.count_write(&K::plural(&()));
     let patch = Patch::Merge(json!({"metadata": metadata}));
-    let patched = context.daemon_sets.patch(name, &params, &patch).await;
-    patched.map_err(Error::api("update the DaemonSet's metadata"))
+    let patched = api.patch(name, &params, &patch).await;
+    let action = format!("update the {}'s metadata", K::kind(&()));
+    patched.map_err(Error::api(action))
 }
 
 /// Deletes the configurations that no pod can need any more. Returns whether that was all old ones.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
 use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::reflector::ObjectRef;
@@ -63,6 +63,7 @@ fn watch(client: &Client, context: &Context) -> Controller<DynamicObject> {
     let labelled = watcher::Config::default().labels(PIPELINE_LABEL);
     let daemon_sets = Api::<PartialObjectMeta<DaemonSet>>::namespaced(client.clone(), namespace);
     let config_maps = Api::<PartialObjectMeta<ConfigMap>>::namespaced(client.clone(), namespace);
+    let services = Api::<PartialObjectMeta<Service>>::namespaced(client.clone(), namespace);
     let config = controller::Config::default()
         .debounce(DEBOUNCE)
         .concurrency(CONCURRENT_RECONCILES);
@@ -72,6 +73,7 @@ fn watch(client: &Client, context: &Context) -> Controller<DynamicObject> {
         pipeline_resource(),
     )
     .watches(daemon_sets, labelled.clone(), pipeline_of)
+    .watches(services, labelled.clone(), pipeline_of)
     .watches(config_maps, labelled, pipeline_of)
     .with_config(config)
 }

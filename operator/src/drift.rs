@@ -1,12 +1,18 @@
-//! Decides, without writing, whether a DaemonSet is as the operator left it.
+//! Decides, without writing, whether a DaemonSet or Service is as the operator left it.
 //!
 //! Comparing it with the desired one cannot tell: the server adds defaults and normalises values,
-//! and admission webhooks change more. So after each apply the DaemonSet is stamped with a hash of
+//! and admission webhooks change more. So after each apply the object is stamped with a hash of
 //! what was asked for and a hash of the spec that came back. While both hold, nothing has changed.
 
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
 use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, ObjectMeta};
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::build::hash;
@@ -23,18 +29,27 @@ pub enum State {
     Drifted,
 }
 
-pub fn stamp(desired: &DaemonSet, applied: &DaemonSet) -> String {
+/// A kind of object whose spec is the operator's alone.
+pub trait Stamped:
+    Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned
+{
+}
+
+impl Stamped for DaemonSet {}
+impl Stamped for Service {}
+
+pub fn stamp<K: Stamped>(desired: &K, applied: &K) -> String {
     format!(
         "{}.{}",
         hash(&json!(desired).to_string()),
-        hash(&json!(applied.spec).to_string())
+        hash(&json!(applied)["spec"].to_string())
     )
 }
 
-pub fn compare(desired: &DaemonSet, live: &DaemonSet) -> State {
+pub fn compare<K: Stamped>(desired: &K, live: &K) -> State {
     let expected = stamp(desired, live);
     match live.annotations().get(STAMP_ANNOTATION) {
-        Some(found) if *found == expected && has_metadata(&desired.metadata, &live.metadata) => {
+        Some(found) if *found == expected && has_metadata(desired.meta(), live.meta()) => {
             State::Current
         }
         Some(found) if found.split('.').next() == expected.split('.').next() => State::Drifted,
@@ -42,27 +57,36 @@ pub fn compare(desired: &DaemonSet, live: &DaemonSet) -> State {
     }
 }
 
-/// Whether `live` has the labels and owner of `desired`. Others may add their own.
+/// Whether `live` has the labels, annotations and owner of `desired`. Others may add their own.
 pub fn has_metadata(desired: &ObjectMeta, live: &ObjectMeta) -> bool {
-    let label = |key| live.labels.as_ref()?.get(key);
+    type Entries = Option<BTreeMap<String, String>>;
+    let within = |wanted: &Entries, found: &Entries| {
+        let mut wanted = wanted.iter().flatten();
+        wanted.all(|(key, value)| found.as_ref().and_then(|found| found.get(key)) == Some(value))
+    };
     let owners = live.owner_references.as_deref().unwrap_or_default();
-    desired
-        .labels
-        .iter()
-        .flatten()
-        .all(|(key, value)| label(key) == Some(value))
-        && desired
-            .owner_references
-            .iter()
-            .flatten()
-            .all(|owner| owners.contains(owner))
+    let mut wanted_owners = desired.owner_references.iter().flatten();
+    within(&desired.labels, &live.labels)
+        && within(&desired.annotations, &live.annotations)
+        && wanted_owners.all(|owner| owners.contains(owner))
+}
+
+/// Tells the pipeline's Service from a namesake. Its labels and selector cannot: they may have
+/// drifted, and someone's own Service for these agents would have the same.
+pub fn was_made_for(service: &Service, pipeline: &impl ResourceExt) -> bool {
+    let mut managers = service.managed_fields().iter();
+    let mut owners = service.owner_references().iter();
+    managers.any(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER))
+        || owners.any(|owner| {
+            owner.controller == Some(true) && Some(&owner.uid) == pipeline.uid().as_ref()
+        })
 }
 
 /// The `managedFields` that give the operator every field of the spec, if others own some.
 ///
 /// Server-side apply leaves alone what another manager added, such as one more argument, but it
 /// removes what the applier owns and no longer lists.
-pub fn claim_spec(live: &DaemonSet) -> Option<Vec<ManagedFieldsEntry>> {
+pub fn claim_spec<K: Stamped>(live: &K) -> Option<Vec<ManagedFieldsEntry>> {
     let is_own = |entry: &ManagedFieldsEntry| {
         entry.manager.as_deref() == Some(FIELD_MANAGER)
             && entry.operation.as_deref() == Some("Apply")
@@ -89,7 +113,7 @@ pub fn claim_spec(live: &DaemonSet) -> Option<Vec<ManagedFieldsEntry>> {
         .unwrap_or_else(|| ManagedFieldsEntry {
             manager: Some(FIELD_MANAGER.into()),
             operation: Some("Apply".into()),
-            api_version: Some("apps/v1".into()),
+            api_version: Some(K::api_version(&()).into()),
             fields_type: Some("FieldsV1".into()),
             ..ManagedFieldsEntry::default()
         });
@@ -154,6 +178,21 @@ mod tests {
         let newer = built(json!({"agent": {"image": "other"}})).daemon_set;
         assert_eq!(compare(&newer, &stored(&desired)), State::Outdated);
         assert_eq!(compare(&desired, &desired), State::Outdated);
+    }
+
+    #[test]
+    fn a_services_own_annotations_are_guarded_and_others_are_not() {
+        let inputs = json!([{"name": "a", "http": {"port": 80}}]);
+        let fields = json!({"inputs": inputs, "service": {"annotations": {"a": "b"}}});
+        let desired = built(fields).service.unwrap();
+        let mut live = desired.clone();
+        live.spec.as_mut().unwrap().cluster_ip = Some("10.0.0.9".into());
+        let stamp = stamp(&desired, &live);
+        live.annotations_mut()
+            .extend([(STAMP_ANNOTATION.into(), stamp), ("c".into(), "d".into())]);
+        assert_eq!(compare(&desired, &live), State::Current);
+        live.annotations_mut().insert("a".into(), "other".into());
+        assert_eq!(compare(&desired, &live), State::Drifted);
     }
 
     #[test]

@@ -19,20 +19,24 @@ pub enum StartError {
 pub enum Error {
     #[error("cannot {action}: {}", explain(.source))]
     Api {
-        action: &'static str,
+        action: String,
         source: Box<kube::Error>,
     },
     #[error("DaemonSet {0} exists and selects other pods: delete it, or rename the pipeline")]
     NameTaken(String),
+    #[error(
+        "Service {0} exists and the operator did not make it: delete it, or rename the pipeline"
+    )]
+    ForeignService(String),
     #[error("the API server did not answer in time")]
     Timeout,
 }
 
 impl Error {
     /// For `map_err` on a request.
-    pub fn api(action: &'static str) -> impl FnOnce(kube::Error) -> Self {
+    pub fn api(action: impl Into<String>) -> impl FnOnce(kube::Error) -> Self {
         move |source| Self::Api {
-            action,
+            action: action.into(),
             source: source.into(),
         }
     }

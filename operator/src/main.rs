@@ -1,7 +1,7 @@
 //! Turns each ShipperPipeline into a DaemonSet of agents.
 //!
 //! A reconcile is fetch, validate, build, apply, report. `build`, `drift` and `status` are pure;
-//! `reconcile`, `apply` and `report` talk to the API server.
+//! `reconcile`, `apply`, `service` and `report` talk to the API server.
 
 mod apply;
 mod backoff;
@@ -13,6 +13,7 @@ mod http;
 mod metrics;
 mod reconcile;
 mod report;
+mod service;
 mod settings;
 mod status;
 

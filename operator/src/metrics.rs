@@ -12,7 +12,7 @@ use prometheus::{
 
 use crate::status::{self, ROLLED_OUT};
 
-const WRITTEN_RESOURCES: [&str; 4] = ["configmaps", "daemonsets", "events", "status"];
+const WRITTEN_RESOURCES: [&str; 5] = ["configmaps", "daemonsets", "events", "services", "status"];
 
 pub struct Metrics {
     registry: Registry,
@@ -52,7 +52,7 @@ impl Metrics {
         })
     }
 
-    pub fn count_write(&self, resource: &'static str) {
+    pub fn count_write(&self, resource: &str) {
         self.writes.with_label_values(&[resource]).inc();
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
 use k8s_openapi::api::events::v1::Event;
 use kube::api::DynamicObject;
 use kube::runtime::controller::Action;
@@ -17,7 +17,7 @@ use crate::error::{Error, StartError};
 use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::status::Outcome;
-use crate::{apply, build, report};
+use crate::{apply, build, report, service};
 
 /// A safety net under the watches.
 const RESYNC_PERIOD: Duration = Duration::from_secs(300);
@@ -29,6 +29,7 @@ pub struct Context {
     pub pipelines: Api<DynamicObject>,
     pub daemon_sets: Api<DaemonSet>,
     pub config_maps: Api<ConfigMap>,
+    pub services: Api<Service>,
     pub pods: Api<Pod>,
     pub events: Api<Event>,
     pub metrics: Metrics,
@@ -41,6 +42,7 @@ impl Context {
             pipelines: Api::all_with(client.clone(), &pipeline_resource()),
             daemon_sets: Api::namespaced(client.clone(), &settings.namespace),
             config_maps: Api::namespaced(client.clone(), &settings.namespace),
+            services: Api::namespaced(client.clone(), &settings.namespace),
             pods: Api::namespaced(client.clone(), &settings.namespace),
             // Where Kubernetes keeps the Events of cluster-scoped objects.
             events: Api::namespaced(client.clone(), "default"),
@@ -88,8 +90,18 @@ pub async fn reconcile(name: &str, context: &Context) -> Result<Action, Error> {
             return Err(error);
         }
     };
-    report::status(context, &object, Outcome::Applied, Some(&applied)).await?;
+    // After the agents, since the other inputs must not wait for a Service that cannot be had.
+    let served = service::converge(context, &object, desired.service.as_ref()).await;
+    let outcome = match &served {
+        Ok(()) => Some(Outcome::Applied),
+        Err(error) if error.is_conflict() => None,
+        Err(error) => Some(Outcome::Failed(error.to_string())),
+    };
+    if let Some(outcome) = outcome {
+        report::status(context, &object, outcome, Some(&applied)).await?;
+    }
     let tidy = apply::prune(context, name, &desired, &applied).await?;
+    served?;
     Ok(Action::requeue(if tidy {
         RESYNC_PERIOD
     } else {

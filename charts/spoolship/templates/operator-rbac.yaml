@@ -53,7 +53,7 @@ rules:
     resources: [daemonsets]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
-    resources: [configmaps]
+    resources: [configmaps, services]
     verbs: [get, list, watch, create, patch, delete]
   # To see whether a pod still needs an old ConfigMap.
   - apiGroups: [""]

@@ -14,6 +14,38 @@ pub const ONE_INPUT_KIND: Rule = Rule {
               write containers: {}",
 };
 
+pub const DISTINCT_PORTS: Rule = Rule {
+    cel: "self.all(a, !(has(a.http) || has(a.beats)) || self.exists_one(b, \
+          (has(b.http) ? b.http.port : has(b.beats) ? b.beats.port : -1) \
+          == (has(a.http) ? a.http.port : a.beats.port)))",
+    message: "two inputs listen on one port: give each its own",
+};
+
+pub const METRICS_PORT: Rule = Rule {
+    cel: "!(has(self.http) && self.http.port == 9598) && !(has(self.beats) && self.beats.port == 9598)",
+    message: "port 9598 serves the agent's metrics: choose another",
+};
+
+pub const NO_SENDER: Rule = Rule {
+    cel: "!(has(self.containers) || has(self.files)) \
+          || !(has(self.acknowledge) || has(self.maxUnacknowledged))",
+    message: "containers and files have no sender to acknowledge: remove acknowledge and \
+              maxUnacknowledged",
+};
+
+pub const UNACKNOWLEDGED_SIZE: Rule = Rule {
+    cel: "type(self) == int ? self >= 65536 && self <= 1073741824 \
+          : !self.matches('[eE][-+]?[0-9]{3}') && isQuantity(self) \
+          && !quantity(self).isLessThan(quantity('64Ki')) \
+          && !quantity(self).isGreaterThan(quantity('1Gi'))",
+    message: "write a size from 64Ki to 1Gi, such as 16Mi",
+};
+
+pub const OWN_ANNOTATIONS: Rule = Rule {
+    cel: "self.all(key, !key.startsWith('spoolship.dev/'))",
+    message: "annotations under spoolship.dev/ are set for you: use another key",
+};
+
 pub const ONE_OUTPUT_KIND: Rule = Rule {
     cel: "(has(self.kafka) ? 1 : 0) + (has(self.elasticsearch) ? 1 : 0) \
           + (has(self.logstash) ? 1 : 0) + (has(self.file) ? 1 : 0) + (has(self.stdout) ? 1 : 0) == 1",

@@ -20,6 +20,7 @@ const END_OF_SINCE_NS: i64 = 7_258_118_400_000_000_000;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rule(rules::ONE_INPUT_KIND))]
+#[schemars(transform = rule(rules::NO_SENDER), transform = rule(rules::METRICS_PORT))]
 pub struct Input {
     /// Names the input in metrics and logs.
     #[schemars(transform = text(formats::NAME))]
@@ -50,6 +51,7 @@ pub struct Input {
     /// How much may have been taken from senders and not yet acknowledged, from 64Ki to 1Gi.
     /// Default: 16Mi, or a quarter of spool.maxSize if that is less.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = rule(rules::UNACKNOWLEDGED_SIZE))]
     pub max_unacknowledged: Option<Quantity>,
 }
 
@@ -69,6 +71,16 @@ pub enum InputKind<'a> {
     Amqp(&'a AmqpInput),
 }
 
+/// Where an input waits for senders.
+#[derive(Clone, Copy, Debug)]
+pub struct Listener<'a> {
+    /// The input's kind, as a manifest spells it.
+    pub kind: &'static str,
+    pub port: i32,
+    pub address: Option<&'a str>,
+    pub has_tls: bool,
+}
+
 impl Input {
     /// `None` unless exactly one kind is set, which validation ensures.
     pub fn kind(&self) -> Option<InputKind<'_>> {
@@ -82,6 +94,20 @@ impl Input {
         ];
         let mut kinds = kinds.into_iter().flatten();
         kinds.next().filter(|_| kinds.next().is_none())
+    }
+
+    pub fn listener(&self) -> Option<Listener<'_>> {
+        let (kind, port, address, tls) = match self.kind()? {
+            InputKind::Http(http) => ("http", http.port, &http.address, &http.tls),
+            InputKind::Beats(beats) => ("beats", beats.port, &beats.address, &beats.tls),
+            _ => return None,
+        };
+        Some(Listener {
+            kind,
+            port,
+            address: address.as_deref(),
+            has_tls: tls.is_some(),
+        })
     }
 
     pub fn acknowledge(&self) -> Acknowledge {

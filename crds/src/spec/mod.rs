@@ -15,6 +15,7 @@ mod lines;
 mod output;
 mod processor;
 mod selector;
+mod service;
 mod spool;
 
 use std::time::Duration;
@@ -35,8 +36,8 @@ pub use credentials::{
 pub use dead_letters::{DeadLettersSpec, WhenDeadLettersFull};
 pub use http::*;
 pub use input::{
-    Acknowledge, ContainerFilter, ContainersInput, FilesInput, Input, InputKind, NamespaceFilter,
-    RateLimit, StartAt,
+    Acknowledge, ContainerFilter, ContainersInput, FilesInput, Input, InputKind, Listener,
+    NamespaceFilter, RateLimit, StartAt,
 };
 pub use kafka::{
     Acks, Codec, Compression, KafkaOutput, OAuthClient, Partitioning, Sasl, SaslMechanism,
@@ -52,6 +53,7 @@ pub use processor::{
     RemoveFields, Rename,
 };
 pub use selector::{LabelOperator, LabelRequirement, LabelSelector};
+pub use service::{ServiceSpec, TrafficPolicy};
 pub use spool::{FreeSpace, SpoolSpec, WhenFull};
 
 use crate::schema::{keyed_by_name, rule, rules};
@@ -74,6 +76,7 @@ use crate::{ShipperPipelineStatus, parse_duration, parse_quantity};
 pub struct ShipperPipelineSpec {
     /// Where events come from. The first input that matches a file reads it.
     #[schemars(length(min = 1, max = 32), transform = keyed_by_name)]
+    #[schemars(transform = rule(rules::DISTINCT_PORTS))]
     pub inputs: Vec<Input>,
     /// Steps that shape each event on its way from the spool to every output, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -92,6 +95,9 @@ pub struct ShipperPipelineSpec {
     /// How the agents' pods run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub agent: AgentSpec,
+    /// The Service through which senders reach the http and beats inputs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service: ServiceSpec,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use super::values::reads;
-use super::{Problems, credentials};
+use super::{Problems, credentials, network};
 use crate::schema::rules;
 use crate::{
     AGENT_CONFIG_DIR, AGENT_CONFIG_MAPS_DIR, AGENT_CONTAINER_NAME, AGENT_DATA_DIR,
@@ -44,6 +44,7 @@ pub fn check(spec: &ShipperPipelineSpec, problems: &mut Problems) {
     for (index, input) in spec.inputs.iter().enumerate() {
         let path = format!("spec.inputs[{index}]");
         credentials::refuse_input_files(input, &path, problems);
+        network::check_in_cluster(input, &path, problems);
         if let Some(containers) = &input.containers
             && let Some(message) = mount_error(containers.root(), spools)
         {

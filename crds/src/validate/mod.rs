@@ -8,6 +8,7 @@ mod credentials;
 mod http;
 mod inputs;
 mod kafka_properties;
+mod network;
 mod outputs;
 mod processors;
 mod shape;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::shape::Checker;
-use super::{Problems, inputs, outputs, processors};
+use super::{Problems, inputs, network, outputs, processors};
 use crate::schema::{formats, rules};
 use crate::{
     AgentSpec, FilesInput, FreeSpace, Resources, ShipperPipeline, SpoolSpec, compile_globs,
@@ -16,6 +16,7 @@ use crate::{
 pub fn check(pipeline: &ShipperPipeline, checker: &mut Checker) -> Problems {
     let mut problems = Problems::default();
     inputs::check(&pipeline.spec, checker, &mut problems);
+    network::check(&pipeline.spec, &mut problems);
     processors::check(&pipeline.spec, checker, &mut problems);
     outputs::check(&pipeline.spec, checker, &mut problems);
     check_spool(&pipeline.spec.spool, &mut problems);
@@ -129,6 +130,11 @@ fn check_keys(pipeline: &ShipperPipeline, checker: &mut Checker, problems: &mut 
         (
             "spec.agent.podAnnotations",
             Some(&agent.pod_annotations),
+            true,
+        ),
+        (
+            "spec.service.annotations",
+            Some(&pipeline.spec.service.annotations),
             true,
         ),
     ] {

@@ -1,6 +1,7 @@
 //! The objects that a valid pipeline stands for.
 
 mod pod;
+mod service;
 #[cfg(test)]
 pub mod tests;
 mod volumes;
@@ -10,11 +11,13 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::apps::v1::{
     DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, RollingUpdateDaemonSet,
 };
-use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec};
+use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec, Service};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{Resource, ResourceExt};
-use spoolship_crds::{AgentSpec, PIPELINE_LABEL, ShipperPipeline, ShipperPipelineSpec};
+use spoolship_crds::{
+    AgentSpec, PIPELINE_LABEL, ServiceSpec, ShipperPipeline, ShipperPipelineSpec,
+};
 
 use crate::drift::FIELD_MANAGER;
 use crate::settings::Settings;
@@ -28,10 +31,16 @@ const DEFAULT_MAX_UNAVAILABLE: &str = "10%";
 pub struct Desired {
     pub config_map: ConfigMap,
     pub daemon_set: DaemonSet,
+    pub service: Option<Service>,
 }
 
 pub fn daemon_set_name(pipeline: &str) -> String {
     format!("spoolship-{pipeline}")
+}
+
+/// Always a legal name: it starts with a letter, and a pipeline's name leaves room for the prefix.
+pub fn service_name(pipeline: &str) -> String {
+    daemon_set_name(pipeline)
 }
 
 pub fn config_map_name(pipeline: &str, config_hash: &str) -> String {
@@ -58,6 +67,7 @@ pub fn agent_manifest(pipeline: &ShipperPipeline) -> String {
     };
     let spec = ShipperPipelineSpec {
         agent,
+        service: ServiceSpec::default(),
         ..pipeline.spec.clone()
     };
     ShipperPipeline::new(&pipeline.name_any(), spec).to_manifest()
@@ -93,6 +103,7 @@ pub fn build(pipeline: &ShipperPipeline, settings: &Settings, live: Option<&Daem
     Desired {
         config_map,
         daemon_set,
+        service: service::build(pipeline, settings),
     }
 }
 
@@ -146,9 +157,13 @@ fn pod_metadata(
     }
     ObjectMeta {
         labels: Some(labels),
-        annotations: Some(annotations).filter(|annotations| !annotations.is_empty()),
+        annotations: unless_empty_map(annotations),
         ..ObjectMeta::default()
     }
+}
+
+fn unless_empty_map(entries: BTreeMap<String, String>) -> Option<BTreeMap<String, String>> {
+    Some(entries).filter(|entries| !entries.is_empty())
 }
 
 fn restarted_at(daemon_set: &DaemonSet) -> Option<&String> {

@@ -8,14 +8,15 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use spoolship_crds::{
-    AGENT_CONFIG_DIR, AGENT_CONTAINER_NAME, AGENT_DATA_DIR, AgentSpec, NAMESPACE_ENV,
-    NODE_NAME_ENV, Resources, ShipperPipeline, ShipperPipelineSpec, parse_quantity_millis,
+    AGENT_CONFIG_DIR, AGENT_CONTAINER_NAME, AGENT_DATA_DIR, AGENT_METRICS_PORT, AgentSpec,
+    NAMESPACE_ENV, NODE_NAME_ENV, Resources, ShipperPipeline, ShipperPipelineSpec,
+    parse_quantity_millis,
 };
 
-use super::{CONFIG_FILE, volumes};
+use super::{CONFIG_FILE, service, volumes};
 use crate::settings::Settings;
 
-const PORT: i32 = 9598;
+const FIRST_UNPRIVILEGED_PORT: i32 = 1024;
 const PORT_NAME: &str = "metrics";
 const DEFAULT_REQUESTS: [(&str, &str); 2] = [("cpu", "50m"), ("memory", "64Mi")];
 
@@ -32,10 +33,12 @@ pub fn spec(pipeline: &ShipperPipeline, settings: &Settings, config_map: String)
         .priority_class_name
         .as_ref()
         .or(settings.agent_priority_class.as_ref());
+    let watches_pods = (pipeline.spec.inputs.iter()).any(|input| input.containers.is_some());
     PodSpec {
         containers: vec![container(&pipeline.spec, settings, mounts)],
         volumes: Some(volumes),
         service_account_name: Some(settings.agent_service_account.clone()),
+        automount_service_account_token: (!watches_pods).then_some(false),
         // A Service named spoolship would otherwise set SPOOLSHIP_ variables.
         enable_service_links: Some(false),
         node_selector: Some(node_selector),
@@ -68,7 +71,7 @@ fn container(
     let agent = &spec.agent;
     let (manifest, listen) = (
         format!("{AGENT_CONFIG_DIR}/{CONFIG_FILE}"),
-        format!("[::]:{PORT}"),
+        format!("[::]:{AGENT_METRICS_PORT}"),
     );
     let args = [
         "run",
@@ -102,12 +105,7 @@ fn container(
         command: Some(vec!["spoolship".into()]),
         args: Some(args.map(String::from).into()),
         env: Some(env),
-        ports: Some(vec![ContainerPort {
-            name: Some(PORT_NAME.into()),
-            container_port: PORT,
-            protocol: Some("TCP".into()),
-            ..ContainerPort::default()
-        }]),
+        ports: Some(ports(spec)),
         resources: Some(resources(&agent.resources)),
         volume_mounts: Some(mounts),
         // A slow disk gets ten minutes to open the spool before liveness counts.
@@ -120,15 +118,32 @@ fn container(
     }
 }
 
+fn ports(spec: &ShipperPipelineSpec) -> Vec<ContainerPort> {
+    let mut ports = vec![ContainerPort {
+        name: Some(PORT_NAME.into()),
+        container_port: AGENT_METRICS_PORT,
+        protocol: Some("TCP".into()),
+        ..ContainerPort::default()
+    }];
+    ports.extend(service::listeners(spec).map(service::container_port));
+    ports
+}
+
 fn security_context(spec: &ShipperPipelineSpec) -> SecurityContext {
     // Files other than the runtime's may belong to any user.
     let reads_files = spec.inputs.iter().any(|input| input.files.is_some());
+    let binds_low = service::listeners(spec).any(|at| at.port < FIRST_UNPRIVILEGED_PORT);
+    let needed = [
+        ("DAC_READ_SEARCH", reads_files),
+        ("NET_BIND_SERVICE", binds_low),
+    ];
+    let needed = needed.into_iter().filter(|(_, is_needed)| *is_needed);
     SecurityContext {
         allow_privilege_escalation: Some(false),
         read_only_root_filesystem: Some(true),
         capabilities: Some(Capabilities {
             drop: Some(vec!["ALL".into()]),
-            add: reads_files.then(|| vec!["DAC_READ_SEARCH".into()]),
+            add: unless_empty(needed.map(|(name, _)| name.into()).collect()),
         }),
         ..SecurityContext::default()
     }

@@ -194,3 +194,71 @@ fn a_rollout_restart_is_kept_and_other_annotations_are_not() {
         json!({RESTARTED_AT_ANNOTATION: "noon"})
     );
 }
+
+#[test]
+fn each_listener_gets_a_legal_port_name_whatever_its_own() {
+    let key = json!({"secretKeyRef": {"name": "s", "key": "k"}});
+    let fields = json!({"inputs": [
+        {"name": "metrics", "http": {"port": 8080}},
+        {"name": "1", "http": {"port": 65535, "tls": {"certificate": key, "key": key}}},
+        {"name": "pods", "containers": {}},
+        {"name": "b".repeat(63), "beats": {"port": 5044}},
+    ]});
+    let ports = [
+        ("http-8080", 8080),
+        ("https-65535", 65535),
+        ("beats-5044", 5044),
+    ];
+    let expected = json!({
+        "type": "ClusterIP", "internalTrafficPolicy": "Local", "selector": {PIPELINE_LABEL: "logs"},
+        "ports": ports.map(|(name, port)| json!({"name": name, "port": port, "targetPort": name, "protocol": "TCP"})),
+    });
+    assert_eq!(json!(built(fields.clone()).service)["spec"], expected);
+    let container = pod(fields)["containers"][0].take();
+    assert_eq!(
+        container["ports"].as_array().unwrap()[1..],
+        ports.map(|(name, port)| json!({"name": name, "containerPort": port, "protocol": "TCP"}))
+    );
+    assert_eq!(
+        container["securityContext"]["capabilities"].get("add"),
+        None
+    );
+    assert_eq!(built(json!({})).service, None);
+}
+
+#[test]
+fn an_agent_that_only_listens_has_its_secrets_but_no_logs_and_no_token() {
+    let token = json!({"secretKeyRef": {"name": "senders", "key": "token"}});
+    let listening =
+        pod(json!({"inputs": [{"name": "a", "http": {"port": 1023, "bearerToken": token}}]}));
+    let container = &listening["containers"][0];
+    let mounts = container["volumeMounts"].as_array().unwrap().iter();
+    assert_eq!(
+        Value::from_iter(mounts.map(|mount| mount["mountPath"].clone())),
+        json!([
+            "/etc/spoolship",
+            "/var/lib/spoolship",
+            "/run/spoolship/secrets/senders"
+        ])
+    );
+    assert_eq!(
+        container["securityContext"]["capabilities"]["add"],
+        json!(["NET_BIND_SERVICE"])
+    );
+    assert_eq!(listening["automountServiceAccountToken"], false);
+    assert_eq!(pod(json!({})).get("automountServiceAccountToken"), None);
+}
+
+#[test]
+fn the_services_settings_do_not_replace_the_agents() {
+    let inputs = json!([{"name": "a", "beats": {"port": 5044}}]);
+    let service = json!({"internalTrafficPolicy": "Cluster", "annotations": {"a": "b"}});
+    let chosen = built(json!({"inputs": inputs, "service": service}));
+    assert_eq!(
+        chosen.daemon_set,
+        built(json!({"inputs": inputs})).daemon_set
+    );
+    let service = json!(chosen.service);
+    assert_eq!(service["spec"]["internalTrafficPolicy"], "Cluster");
+    assert_eq!(service["metadata"]["annotations"], json!({"a": "b"}));
+}

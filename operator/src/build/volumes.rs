@@ -1,5 +1,5 @@
 //! What an agent has mounted: its spool, and read-only its manifest, the folders that its inputs
-//! name and the Secrets and ConfigMaps that its outputs name.
+//! name and the Secrets and ConfigMaps that its inputs and outputs name.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{
 use kube::ResourceExt;
 use spoolship_crds::{
     AGENT_CONFIG_DIR, AGENT_CONFIG_MAPS_DIR, AGENT_DATA_DIR, AGENT_SECRETS_DIR, Input, InputKind,
-    Location, Output, ShipperPipeline, fixed_folder,
+    Location, Output, ShipperPipeline, ShipperPipelineSpec, fixed_folder,
 };
 
 /// The agent runs as root, which owns the files.
@@ -41,16 +41,17 @@ pub fn all(pipeline: &ShipperPipeline, config_map: String) -> Vec<(Volume, Volum
             true,
         ));
     }
-    volumes.extend(credentials(&pipeline.spec.outputs));
+    volumes.extend(credentials(&pipeline.spec));
     volumes
 }
 
 /// Each is optional, so that a missing object or key never stops the pod, and is mounted as a
 /// folder, since kubelet never updates a `subPath`. Only the keys that are named reach the pod.
-fn credentials(outputs: &[Output]) -> Vec<(Volume, VolumeMount)> {
+fn credentials(spec: &ShipperPipelineSpec) -> Vec<(Volume, VolumeMount)> {
     let mut secrets = BTreeMap::<&str, BTreeSet<&str>>::new();
     let mut config_maps = secrets.clone();
-    for location in outputs.iter().flat_map(Output::locations) {
+    let of_inputs = spec.inputs.iter().flat_map(Input::locations);
+    for location in of_inputs.chain(spec.outputs.iter().flat_map(Output::locations)) {
         let (objects, named) = match location {
             Location::Secret(named) => (&mut secrets, named),
             Location::ConfigMap(named) => (&mut config_maps, named),
