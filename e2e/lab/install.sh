@@ -131,7 +131,7 @@ image() {
 lab() {
   linters
   system_packages ip=iproute2 iptables=iptables conntrack=conntrack dnsmasq=dnsmasq-base \
-    openssl=openssl pgrep=procps javac=default-jdk-headless \
+    curl=curl openssl=openssl pgrep=procps javac=default-jdk-headless \
     mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs mkfs.ext4=e2fsprogs
   unpacked_packages
   conda_packages "$SERVERS_DIR" kubernetes-{server,node,client}="$KUBERNETES_VERSION" \

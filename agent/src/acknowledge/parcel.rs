@@ -32,6 +32,11 @@ impl Parcel {
         self.batch.event_count()
     }
 
+    /// What it takes in memory, and in the spool.
+    pub fn stored_bytes(&self) -> usize {
+        self.batch.stored_bytes() as usize
+    }
+
     /// Before compression.
     pub fn size_bytes(&self) -> usize {
         self.size_bytes

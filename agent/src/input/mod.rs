@@ -1,6 +1,7 @@
 //! Where events come from.
 
 pub mod descriptors;
+mod http;
 pub mod listener;
 pub mod service;
 pub mod tail;

@@ -51,7 +51,7 @@ pub fn build(
     Ok(Some(match kind {
         InputKind::Containers(_) | InputKind::Files(_) => return Ok(None),
 
-        InputKind::Http(_) => return Ok(None),
+        InputKind::Http(spec) => Box::new(super::http::HttpServer::new(spec, surroundings())?),
 
         InputKind::Beats(_) => return Ok(None),
 

@@ -20,6 +20,7 @@ pub struct Metrics {
     pub input_events: IntCounterVec,
     pub input_filtered_events: IntCounterVec,
     pub input_lag_bytes: IntGaugeVec,
+    pub http_requests: IntCounterVec,
     pub namespaces: NamespaceMetrics,
     pub outputs: OutputMetrics,
     pub processor_failures: IntCounterVec,
@@ -85,6 +86,10 @@ impl Metrics {
             "spoolship_processor_failures_total",
             "Events that a processor could not parse, and passed on unchanged.",
         );
+        let requests = Opts::new(
+            "spoolship_input_http_requests_total",
+            "Requests to an http input, by how they ended.",
+        );
         Ok(Self {
             disk: DiskMetrics::new(&make)?,
             input_events: make.counters(
@@ -97,6 +102,7 @@ impl Metrics {
                 "input",
                 "Events that an input's own rules kept out of the spool.",
             )?,
+            http_requests: make.add(IntCounterVec::new(requests, &["input", "outcome"]))?,
             namespaces: NamespaceMetrics::new(&make)?,
             input_lag_bytes: make.gauges(
                 "spoolship_input_lag_bytes",

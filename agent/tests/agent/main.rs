@@ -12,6 +12,7 @@ mod file_output;
 mod files;
 mod golden;
 mod harness;
+mod http;
 mod kafka;
 mod lines;
 mod logstash;

@@ -1,4 +1,6 @@
-//! The http input under kills, with ureq as its client.
+//! The http input against curl, and under kills with ureq as its client.
+
+mod curl;
 
 use std::thread;
 use std::time::Duration;
@@ -13,6 +15,8 @@ use crate::Test;
 use crate::senders::{Kills, Ledger};
 
 pub const TESTS: &[Test] = &[
+    ("takes_what_curl_sends", curl::formats),
+    ("the_example_runs", curl::example),
     ("spooled_outlives_kills", spooled),
     ("delivered_outlives_the_spool", delivered),
     ("spooled_does_not_outlive_the_spool", control),
