@@ -105,6 +105,15 @@ impl ParcelBuilder {
         self.push(Some(text), flag::UNPARSED, false, envelope)
     }
 
+    /// The same, for one piece of bytes that are too many for an event.
+    pub fn push_unparsed_piece(
+        &mut self,
+        text: &[u8],
+        envelope: Envelope,
+    ) -> Result<(), ParcelError> {
+        self.push(Some(text), flag::UNPARSED | flag::SPLIT, false, envelope)
+    }
+
     /// The object's fields become the event's. After an error the parcel is as it was.
     pub fn push_object(&mut self, json: &[u8], envelope: Envelope) -> Result<(), ParcelError> {
         if json.len() > MAX_EVENT_BYTES {

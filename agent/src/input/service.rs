@@ -53,7 +53,7 @@ pub fn build(
 
         InputKind::Http(spec) => Box::new(super::http::HttpServer::new(spec, surroundings())?),
 
-        InputKind::Beats(_) => return Ok(None),
+        InputKind::Beats(spec) => Box::new(super::beats::Beats::bind(spec, surroundings())?),
 
         InputKind::Kafka(_) => return Ok(None),
 

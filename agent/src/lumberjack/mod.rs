@@ -9,13 +9,20 @@
 //! | `C` | length, zlib stream | Holds whole `J` frames. |
 //! | `A` | sequence | From the server: it has the oldest open window up to here. 0 is a keepalive. |
 
+mod decoder;
+mod inflater;
+
 use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 
+pub use decoder::{Decoder, Fault, Item, Limits};
+
 pub const VERSION: u8 = b'2';
 pub const ACK_BYTES: usize = 6;
+/// The sequence of an acknowledgement that only says to go on waiting.
+pub const KEEPALIVE: u32 = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -24,6 +31,14 @@ pub enum FrameType {
     Json = b'J',
     Compressed = b'C',
     Ack = b'A',
+}
+
+impl FrameType {
+    /// The sender's frame that has this letter.
+    fn sent_as(letter: u8) -> Option<Self> {
+        let sent = [Self::Window, Self::Json, Self::Compressed];
+        sent.into_iter().find(|kind| *kind as u8 == letter)
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -68,6 +83,11 @@ pub fn write_window<'a>(
     write_header(out, FrameType::Compressed, wire_number(compressed.len())?);
     out.extend_from_slice(&compressed);
     Ok(())
+}
+
+pub fn ack(sequence: u32) -> [u8; ACK_BYTES] {
+    let [a, b, c, d] = sequence.to_be_bytes();
+    [VERSION, FrameType::Ack as u8, a, b, c, d]
 }
 
 /// The sequence of the acknowledgement that `bytes` begin with, or `None` if it is not yet whole.

@@ -9,6 +9,7 @@ use prometheus::{
     TextEncoder,
 };
 
+use super::beats::BeatsMetrics;
 use super::disk::DiskMetrics;
 use super::lock;
 use super::namespaces::NamespaceMetrics;
@@ -21,6 +22,7 @@ pub struct Metrics {
     pub input_filtered_events: IntCounterVec,
     pub input_lag_bytes: IntGaugeVec,
     pub http_requests: IntCounterVec,
+    pub beats: BeatsMetrics,
     pub namespaces: NamespaceMetrics,
     pub outputs: OutputMetrics,
     pub processor_failures: IntCounterVec,
@@ -103,6 +105,7 @@ impl Metrics {
                 "Events that an input's own rules kept out of the spool.",
             )?,
             http_requests: make.add(IntCounterVec::new(requests, &["input", "outcome"]))?,
+            beats: BeatsMetrics::new(&make)?,
             namespaces: NamespaceMetrics::new(&make)?,
             input_lag_bytes: make.gauges(
                 "spoolship_input_lag_bytes",

@@ -1,5 +1,6 @@
 //! What the agent shows of itself: every thread posts to the [`Board`], and the server reads it.
 
+mod beats;
 mod disk;
 mod input;
 mod metrics;

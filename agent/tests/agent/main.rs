@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod beats;
 mod bulk_server;
 mod certificates;
 mod command_line;

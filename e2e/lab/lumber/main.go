@@ -7,6 +7,8 @@ package main
 
 import (
 	"bufio"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -15,6 +17,7 @@ import (
 	"log"
 	"net"
 	"os"
+	"sync"
 	"time"
 
 	client "github.com/elastic/go-lumber/client/v2"
@@ -69,24 +72,98 @@ func send(arguments []string) error {
 	size := flags.Int("window", 100, "events in a window")
 	level := flags.Int("compression", 3, "the zlib level, or 0 for none")
 	timeout := flags.Duration("timeout", 30*time.Second, "how long the server may be silent")
+	pipelining := flags.Int("pipelining", 0, "windows sent ahead by the asynchronous client, or 0 for the other")
+	ca := flags.String("ca", "", "a file with the server's authority, which turns TLS on")
+	certificate := flags.String("certificate", "", "a file with the client's certificate")
+	key := flags.String("key", "", "a file with its key")
 	if err := flags.Parse(arguments); err != nil {
 		return err
 	}
-	sender, err := client.SyncDial(flags.Arg(0), client.CompressionLevel(*level), client.Timeout(*timeout))
+	connection, err := dial(flags.Arg(0), *ca, *certificate, *key)
 	if err != nil {
 		return err
 	}
-	defer sender.Close()
-	in, total := json.NewDecoder(os.Stdin), 0
-	for {
-		window, err := readWindow(in, *size)
-		if err != nil || len(window) == 0 {
-			return err
+	defer connection.Close()
+	sender, err := client.NewWithConn(connection, client.CompressionLevel(*level), client.Timeout(*timeout))
+	if err != nil {
+		return err
+	}
+	if *pipelining > 0 {
+		return sendAhead(sender, *size, *pipelining)
+	}
+	return sendInTurn(sender, *size)
+}
+
+func dial(address, ca, certificate, key string) (net.Conn, error) {
+	if ca == "" {
+		return net.Dial("tcp", address)
+	}
+	authority, err := os.ReadFile(ca)
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{RootCAs: x509.NewCertPool()}
+	if !config.RootCAs.AppendCertsFromPEM(authority) {
+		return nil, fmt.Errorf("no certificate in %s", ca)
+	}
+	if certificate != "" {
+		pair, err := tls.LoadX509KeyPair(certificate, key)
+		if err != nil {
+			return nil, err
 		}
+		// Go would otherwise hold back a certificate of an authority that the server does not name.
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return &pair, nil
+		}
+	}
+	return tls.Dial("tcp", address, config)
+}
+
+func sendInTurn(base *client.Client, size int) error {
+	sender, err := client.NewSyncClientWith(base)
+	if err != nil {
+		return err
+	}
+	total := 0
+	return eachWindow(size, func(window []any) error {
 		acknowledged, err := sender.Send(window)
 		total += acknowledged
 		fmt.Println(total)
+		return err
+	})
+}
+
+func sendAhead(base *client.Client, size, pipelining int) error {
+	sender, err := client.NewAsyncClientWith(base, pipelining)
+	if err != nil {
+		return err
+	}
+	var unanswered sync.WaitGroup
+	total := 0
+	// It is called for one window after another, in order.
+	answered := func(acknowledged uint32, err error) {
+		total += int(acknowledged)
+		fmt.Println(total)
 		if err != nil {
+			log.Fatal(err)
+		}
+		unanswered.Done()
+	}
+	defer unanswered.Wait()
+	return eachWindow(size, func(window []any) error {
+		unanswered.Add(1)
+		return sender.Send(answered, window)
+	})
+}
+
+func eachWindow(size int, send func([]any) error) error {
+	in := json.NewDecoder(os.Stdin)
+	for {
+		window, err := readWindow(in, size)
+		if err != nil || len(window) == 0 {
+			return err
+		}
+		if err := send(window); err != nil {
 			return err
 		}
 	}

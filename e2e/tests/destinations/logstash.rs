@@ -27,6 +27,13 @@ pub const TESTS: &[Test] = &[
 const HOSTS: [&str; 2] = ["127.0.0.1:5044", "127.0.0.1:5045"];
 const LOAD_BYTES_PER_SECOND: u64 = 1 << 20;
 
+pub fn lumber_program() -> Result<String> {
+    let mut find = Command::new("bash");
+    find.args(["-c", ". e2e/lab/env.sh && command -v lumber"]);
+    let program = command::output(find.current_dir(repository()))?;
+    Ok(program.trim().to_owned())
+}
+
 /// Killed when dropped.
 struct Server {
     process: Child,
@@ -35,12 +42,9 @@ struct Server {
 
 impl Server {
     fn start(printed: PathBuf, address: &str, flags: &[&str]) -> Result<Self> {
-        let mut find = Command::new("bash");
-        find.args(["-c", ". e2e/lab/env.sh && command -v lumber"]);
-        let program = command::output(find.current_dir(repository()))?;
         let log = printed.with_extension("log");
         let mut serve = Command::new("setpriv");
-        serve.args(["--pdeathsig=KILL", program.trim(), "serve"]);
+        serve.args(["--pdeathsig=KILL", &lumber_program()?, "serve"]);
         serve.args(flags).arg(address).stderr(File::create(&log)?);
         serve.stdout(
             OpenOptions::new()

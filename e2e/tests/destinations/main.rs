@@ -11,6 +11,7 @@ use spoolship_e2e::agent;
 use spoolship_e2e::lab::Lab;
 use spoolship_e2e::suite::{self, Need};
 
+mod beats;
 mod http;
 mod kafka;
 mod logstash;
@@ -29,6 +30,7 @@ const MODULES: &[(&str, &[Test])] = &[
     ("kafka::bad_records", kafka::bad_records::TESTS),
     ("kafka::restarts", kafka::restarts::TESTS),
     ("kafka::outages", kafka::outages::TESTS),
+    ("beats", beats::TESTS),
     ("logstash", logstash::TESTS),
     ("opensearch", opensearch::TESTS),
 ];
