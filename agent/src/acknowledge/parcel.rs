@@ -1,6 +1,6 @@
 //! Events of a network sender that are spooled and acknowledged together.
 
-use spoolship_spool::{Batch, BatchBuilder, Event};
+use spoolship_spool::{Batch, BatchBuilder, Event, Loss};
 
 use crate::clock::now_ns;
 use crate::event::json::write_text;
@@ -112,6 +112,21 @@ impl ParcelBuilder {
         envelope: Envelope,
     ) -> Result<(), ParcelError> {
         self.push(Some(text), flag::UNPARSED | flag::SPLIT, false, envelope)
+    }
+
+    /// The same, with any of the flags that `log.flags` lists.
+    pub fn push_flagged(
+        &mut self,
+        text: &[u8],
+        flags: u64,
+        envelope: Envelope,
+    ) -> Result<(), ParcelError> {
+        self.push(Some(text), flags, false, envelope)
+    }
+
+    /// It is stored when the parcel is.
+    pub fn record_loss(&mut self, reason: &str, loss: Loss) {
+        self.batch.record_loss(reason, loss);
     }
 
     /// The object's fields become the event's. After an error the parcel is as it was.

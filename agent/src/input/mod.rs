@@ -3,6 +3,7 @@
 mod beats;
 pub mod descriptors;
 mod http;
+mod kafka;
 pub mod listener;
 pub mod service;
 pub mod tail;
@@ -22,8 +23,10 @@ pub mod reason {
     pub const VANISHED: &str = "vanished_unread";
     /// Counts, as events, the occasions on which an unknown amount may have been lost.
     pub const GAP: &str = "gap";
+    /// Kafka deleted records before they were read. Counts offsets.
+    pub const EXPIRED: &str = "expired_unread";
 
-    pub const ALL: [&str; 2] = [VANISHED, GAP];
+    pub const ALL: [&str; 3] = [VANISHED, GAP, EXPIRED];
 }
 
 /// Set in a cluster.

@@ -55,7 +55,7 @@ pub fn build(
 
         InputKind::Beats(spec) => Box::new(super::beats::Beats::bind(spec, surroundings())?),
 
-        InputKind::Kafka(_) => return Ok(None),
+        InputKind::Kafka(spec) => Box::new(super::kafka::Kafka::new(spec, surroundings())),
 
         InputKind::Amqp(_) => return Ok(None),
     }))

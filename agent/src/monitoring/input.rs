@@ -3,16 +3,28 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use prometheus::{IntCounter, IntGauge};
+use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::{Metrics, lock, one_line};
 use crate::logging::Throttle;
 
+/// An input's share of a consumer group.
+#[derive(Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConsumerFigures {
+    pub partitions: usize,
+    /// `None` while the brokers have not said: unknown is not zero.
+    pub lag_records: Option<u64>,
+}
+
 pub struct InputStatus {
     pub name: String,
     pub events: IntCounter,
     pub filtered: IntCounter,
+    pub unparsed: IntCounter,
     pub lag_bytes: IntGauge,
+    consumer: Mutex<Option<ConsumerFigures>>,
     /// A network input's room for unacknowledged events, and how much that is when empty.
     room: OnceLock<(Arc<Semaphore>, usize)>,
     problem: Mutex<(Option<String>, Throttle)>,
@@ -25,6 +37,8 @@ impl InputStatus {
             events: metrics.input_events.with_label_values(&[name]),
             filtered: metrics.input_filtered_events.with_label_values(&[name]),
             lag_bytes: metrics.input_lag_bytes.with_label_values(&[name]),
+            unparsed: metrics.input_unparsed_events.with_label_values(&[name]),
+            consumer: Mutex::default(),
             room: OnceLock::new(),
             problem: Mutex::default(),
         }
@@ -43,6 +57,14 @@ impl InputStatus {
 
     pub fn last_error(&self) -> Option<String> {
         lock(&self.problem).0.clone()
+    }
+
+    pub fn show_consumer(&self, figures: ConsumerFigures) {
+        *lock(&self.consumer) = Some(figures);
+    }
+
+    pub fn consumer(&self) -> Option<ConsumerFigures> {
+        *lock(&self.consumer)
     }
 
     pub fn watch_room(&self, room: Arc<Semaphore>) {

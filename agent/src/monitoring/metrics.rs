@@ -19,6 +19,7 @@ use super::status::Status;
 pub struct Metrics {
     registry: Registry,
     pub input_events: IntCounterVec,
+    pub input_unparsed_events: IntCounterVec,
     pub input_filtered_events: IntCounterVec,
     pub input_lag_bytes: IntGaugeVec,
     pub http_requests: IntCounterVec,
@@ -37,6 +38,8 @@ struct Derived {
     depth_bytes: IntGaugeVec,
     oldest_age: GaugeVec,
     unacknowledged_bytes: IntGaugeVec,
+    lag_records: GaugeVec,
+    partitions: IntGaugeVec,
     skipped_events: IntCounterVec,
     dead_letters: IntGaugeVec,
     dead_letter_disk_bytes: IntGauge,
@@ -99,6 +102,11 @@ impl Metrics {
                 "input",
                 "Events spooled.",
             )?,
+            input_unparsed_events: make.counters(
+                "spoolship_input_unparsed_records_total",
+                "input",
+                "A broker's records that could not be decoded, and were kept as they came.",
+            )?,
             input_filtered_events: make.counters(
                 "spoolship_input_filtered_events_total",
                 "input",
@@ -132,7 +140,17 @@ impl Derived {
             "spoolship_queue_oldest_event_age_seconds",
             "Time since the oldest unacknowledged event was spooled; 0 when there is none.",
         );
+        let lag_records = Opts::new(
+            "spoolship_input_lag_records",
+            "Offsets past the committed ones, in this agent's partitions; NaN while unknown.",
+        );
         Ok(Self {
+            lag_records: make.add(GaugeVec::new(lag_records, &["input"]))?,
+            partitions: make.gauges(
+                "spoolship_input_partitions",
+                "input",
+                "Kafka partitions that are assigned to this agent.",
+            )?,
             depth_events: make.gauges(
                 "spoolship_queue_depth_events",
                 "output",
@@ -206,6 +224,12 @@ impl Derived {
 
     fn set(&self, status: &Status) {
         for input in &status.inputs {
+            if let Some(consumer) = input.consumer {
+                let name = &[&input.name];
+                let lag = consumer.lag_records.map_or(f64::NAN, |lag| lag as f64);
+                self.lag_records.with_label_values(name).set(lag);
+                (self.partitions.with_label_values(name)).set(consumer.partitions as i64);
+            }
             if let Some(bytes) = input.unacknowledged_bytes {
                 self.unacknowledged_bytes
                     .with_label_values(&[&input.name])

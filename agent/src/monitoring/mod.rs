@@ -19,7 +19,7 @@ use spoolship_spool::{Backlog, Loss, Losses, Monitor, reason};
 use crate::dead_letters::DeadLetters;
 use crate::pipeline::Settings;
 
-pub use input::InputStatus;
+pub use input::{ConsumerFigures, InputStatus};
 pub use metrics::Metrics;
 pub use namespaces::NamespaceCounters;
 pub use output::OutputStatus;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use spoolship_spool::{Loss, Losses, letters, reason};
 
-use super::{Board, OutputStatus, lock};
+use super::{Board, ConsumerFigures, OutputStatus, lock};
 use crate::clock::now_ns;
 use crate::input;
 
@@ -52,6 +52,8 @@ pub struct InputFigures {
     lag_bytes: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unacknowledged_bytes: Option<usize>,
+    #[serde(flatten)]
+    pub consumer: Option<ConsumerFigures>,
     last_error: Option<String>,
 }
 
@@ -126,6 +128,7 @@ impl Board {
             events: input.events.get(),
             lag_bytes: input.lag_bytes.get(),
             unacknowledged_bytes: input.unacknowledged_bytes(),
+            consumer: input.consumer(),
             last_error: input.last_error(),
         });
         let blocked = lock(&self.blocked).reason();

@@ -272,6 +272,16 @@ pub const REGISTRY_TLS: Rule = Rule {
     message: "tls has no effect on an http:// url: write https://, or remove tls",
 };
 
+pub const TOPICS_OR_PATTERN: Rule = Rule {
+    cel: "has(self.topics) != has(self.topicPattern)",
+    message: "set exactly one of topics and topicPattern",
+};
+
+pub const ONE_START: Rule = Rule {
+    cel: "!has(self.startAt) || !has(self.startTime)",
+    message: "set startAt or startTime, not both",
+};
+
 pub const PASSWORD_FIELDS: Rule = Rule {
     cel: "self.mechanism == 'OAuthBearer' \
           || (has(self.username) && has(self.password) && !has(self.oauth))",

@@ -194,10 +194,14 @@ impl ContainersInput {
 
     /// `since`, in nanoseconds from the Unix epoch.
     pub fn since_ns(&self) -> Option<i64> {
-        let since: Timestamp = self.since.as_ref()?.parse().ok()?;
-        let since_ns = i64::try_from(since.as_nanosecond()).ok()?;
-        (0..END_OF_SINCE_NS).contains(&since_ns).then_some(since_ns)
+        parse_since_ns(self.since.as_ref()?)
     }
+}
+
+pub(super) fn parse_since_ns(text: &str) -> Option<i64> {
+    let since: Timestamp = text.parse().ok()?;
+    let since_ns = i64::try_from(since.as_nanosecond()).ok()?;
+    (0..END_OF_SINCE_NS).contains(&since_ns).then_some(since_ns)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

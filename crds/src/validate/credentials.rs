@@ -51,6 +51,14 @@ impl<'a> Review<'a> {
         if let Some(beats) = &input.beats {
             self.server_tls(beats.tls.as_ref(), &format!("{path}.beats"));
         }
+        if let Some(kafka) = &input.kafka {
+            let path = format!("{path}.kafka");
+            self.tls(kafka.tls.as_ref(), &path);
+            if let Some(sasl) = &kafka.sasl {
+                self.sasl(sasl, &format!("{path}.sasl"));
+            }
+            self.avro(kafka.avro.as_ref(), &path);
+        }
         if let Some(http) = &input.http {
             let path = format!("{path}.http");
             self.secret(http.bearer_token.as_ref(), &format!("{path}.bearerToken"));

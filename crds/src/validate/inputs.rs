@@ -40,6 +40,9 @@ pub fn check(spec: &ShipperPipelineSpec, checker: &mut Checker, problems: &mut P
         if let Some(beats) = &input.beats {
             super::beats::check(beats, &format!("{path}.beats"), problems);
         }
+        if let Some(kafka) = &input.kafka {
+            super::kafka_input::check(kafka, &format!("{path}.kafka"), problems);
+        }
         if let Some(files) = &input.files {
             check_files(files, &format!("{path}.files"), problems);
         }

@@ -7,6 +7,7 @@ mod cluster;
 mod credentials;
 mod http;
 mod inputs;
+mod kafka_input;
 mod kafka_properties;
 mod network;
 mod outputs;

@@ -71,6 +71,16 @@ pub const TOPIC: Format = Format {
     ],
 };
 
+/// One test, since the CEL budget has room for no more in long lists.
+pub const READ_TOPIC: Format = Format {
+    tests: &[(
+        Require(r"^(\.{0,2}[-A-Za-z0-9_]|\.{3})[-A-Za-z0-9._]*$"),
+        "write a topic's name of letters, digits, dots, underscores and hyphens; a pattern goes \
+         in topicPattern",
+    )],
+    ..TOPIC
+};
+
 /// Only `validate` can parse a template, and hold what it gives against [`TOPIC`].
 pub const TOPIC_TEMPLATE: Format = Format {
     tests: &[
