@@ -15,6 +15,7 @@ mod golden;
 mod harness;
 mod http;
 mod kafka;
+mod kafka_input;
 mod lines;
 mod logstash;
 mod lumberjack;

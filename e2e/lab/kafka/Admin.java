@@ -1,5 +1,7 @@
 import java.util.*;
 import org.apache.kafka.clients.admin.*;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
+import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.acl.*;
 import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.resource.*;
@@ -12,6 +14,9 @@ import org.apache.kafka.common.resource.*;
  * create TOPIC PARTITIONS [K=V]...
  * set TOPIC [K=V]...
  * allow USER TOPIC OPERATION
+ * allow-group USER GROUP OPERATION
+ * delete-records TOPIC PARTITION BEFORE
+ * set-offset TOPIC PARTITION OFFSET GROUP
  * </pre>
  */
 public class Admin {
@@ -41,14 +46,27 @@ public class Admin {
                 var topic = new ConfigResource(ConfigResource.Type.TOPIC, words[1]);
                 client.incrementalAlterConfigs(Map.of(topic, changes)).all().get();
             }
-            case "allow" -> {
-                var topic = new ResourcePattern(ResourceType.TOPIC, words[2], PatternType.LITERAL);
+            case "allow", "allow-group" -> {
+                var type = words[0].equals("allow") ? ResourceType.TOPIC : ResourceType.GROUP;
+                var resource = new ResourcePattern(type, words[2], PatternType.LITERAL);
                 var operation = AclOperation.fromString(words[3]);
                 var entry = new AccessControlEntry("User:" + words[1], "*", operation, AclPermissionType.ALLOW);
-                client.createAcls(List.of(new AclBinding(topic, entry))).all().get();
+                client.createAcls(List.of(new AclBinding(resource, entry))).all().get();
+            }
+            case "delete-records" -> {
+                var before = RecordsToDelete.beforeOffset(Long.parseLong(words[3]));
+                client.deleteRecords(Map.of(partition(words), before)).all().get();
+            }
+            case "set-offset" -> {
+                var offset = new OffsetAndMetadata(Long.parseLong(words[3]));
+                client.alterConsumerGroupOffsets(words[4], Map.of(partition(words), offset)).all().get();
             }
             default -> throw new IllegalArgumentException("unknown command " + words[0]);
         }
+    }
+
+    static TopicPartition partition(String[] words) {
+        return new TopicPartition(words[1], Integer.parseInt(words[2]));
     }
 
     static Map<String, String> settings(String[] words, int from) {

@@ -24,6 +24,8 @@ log.cleaner.dedupe.buffer.size=2097152
 auto.create.topics.enable=false
 offsets.topic.num.partitions=1
 group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=3000
+transaction.state.log.num.partitions=1
 ssl.keystore.type=PEM
 ssl.keystore.location=$dir/keystore.pem
 listener.name.secure.plain.sasl.jaas.config=$SECURITY.plain.PlainLoginModule required user_shipper="shipper-password" user_newcomer="shipper-password";

@@ -73,6 +73,28 @@ impl<'a> Cluster<'a> {
         self.administer(&["allow", user, topic, operation])
     }
 
+    pub fn allow_group(&self, user: &str, group: &str) -> Result<()> {
+        self.administer(&["allow-group", user, group, "read"])
+    }
+
+    /// Does what retention would.
+    pub fn delete_records(&self, topic: &str, partition: i32, before: i64) -> Result<()> {
+        let (partition, before) = (partition.to_string(), before.to_string());
+        self.administer(&["delete-records", topic, &partition, &before])
+    }
+
+    /// The group must have no members.
+    pub fn set_group_offset(
+        &self,
+        group: &str,
+        topic: &str,
+        partition: i32,
+        at: i64,
+    ) -> Result<()> {
+        let (partition, at) = (partition.to_string(), at.to_string());
+        self.administer(&["set-offset", topic, &partition, &at, group])
+    }
+
     /// Where the Java client's producer puts each key. It sends a record for each.
     pub fn java_partitions(&self, topic: &str, keys: &[&str]) -> Result<Vec<i32>> {
         let printed = (self.0).script(SCRIPT, &[&["partitions", topic], keys].concat())?;

@@ -14,6 +14,7 @@ use spoolship_e2e::suite::{self, Need};
 mod beats;
 mod http;
 mod kafka;
+mod kafka_input;
 mod logstash;
 mod opensearch;
 mod senders;
@@ -31,6 +32,9 @@ const MODULES: &[(&str, &[Test])] = &[
     ("kafka::restarts", kafka::restarts::TESTS),
     ("kafka::outages", kafka::outages::TESTS),
     ("beats", beats::TESTS),
+    ("kafka_input::faults", kafka_input::faults::TESTS),
+    ("kafka_input::groups", kafka_input::groups::TESTS),
+    ("kafka_input::positions", kafka_input::positions::TESTS),
     ("logstash", logstash::TESTS),
     ("opensearch", opensearch::TESTS),
 ];

@@ -10,9 +10,11 @@ use spoolship_spool::Loss;
 use super::chunk::{Chunk, Record};
 use super::client::Name;
 use crate::acknowledge::{Envelope, MAX_EVENT_BYTES, Parcel, ParcelBuilder, ParcelError};
+use crate::avro::{self, DecodeError};
 use crate::event::flag;
 use crate::event::json::write_text;
 use crate::input::reason;
+use crate::output::Failure;
 
 /// Of each part of a record that is too large for one event.
 const PART_BYTES: usize = 256 << 10;
@@ -33,15 +35,27 @@ pub struct Decoded {
     pub halt: Option<(i64, String)>,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Halt {
-    #[error("cannot spool a record: {0}")]
-    Parcel(#[from] ParcelError),
+#[derive(Clone)]
+pub enum Format {
+    Json,
+    Text,
+    /// With a buffer for the record as JSON.
+    Avro(avro::Decoder, Vec<u8>),
+}
+
+impl Format {
+    pub fn of(spec: &KafkaInput) -> Result<Self, Failure> {
+        Ok(match (&spec.avro, spec.codec) {
+            (Some(avro), _) => Self::Avro(avro::Decoder::new(avro)?, Vec::new()),
+            (None, Some(Codec::Text)) => Self::Text,
+            (None, _) => Self::Json,
+        })
+    }
 }
 
 pub struct Decoder {
     builder: ParcelBuilder,
-    codec: Codec,
+    format: Format,
     parcel_bytes: usize,
     source: String,
     /// The members of `kafka`, after its opening brace.
@@ -50,10 +64,10 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(spec: &KafkaInput, input: &str, parcel_bytes: usize) -> Result<Self, ParcelError> {
+    pub fn new(format: Format, input: &str, parcel_bytes: usize) -> Result<Self, ParcelError> {
         Ok(Self {
             builder: ParcelBuilder::new(input, None)?,
-            codec: spec.codec.unwrap_or_default(),
+            format,
             parcel_bytes,
             source: String::new(),
             metadata: Vec::new(),
@@ -68,14 +82,14 @@ impl Decoder {
             let _ = self.builder.finish();
             let first = chunk.records().next().map_or(chunk.next, |r| r.offset);
             let offset = self.done.pieces.last().map_or(first, |piece| piece.next);
-            self.done.halt = Some((offset, error.to_string()));
+            self.done.halt = Some((offset, format!("cannot spool a record: {error}")));
         }
         self.metadata.clear();
         self.metadata.shrink_to(MAX_REPEATED_BYTES);
         std::mem::take(&mut self.done)
     }
 
-    fn decode_records(&mut self, (topic, number): &Name, chunk: &Chunk) -> Result<(), Halt> {
+    fn decode_records(&mut self, (topic, number): &Name, chunk: &Chunk) -> Result<(), ParcelError> {
         if chunk.expired > 0 {
             let (events, bytes) = (chunk.expired, 0);
             (self.builder).record_loss(reason::EXPIRED, Loss { events, bytes });
@@ -85,14 +99,18 @@ impl Decoder {
         write_text(&mut self.metadata, topic);
         let _ = write!(self.metadata, r#","partition":{number}"#);
         let shared = self.metadata.len();
+        let mut next = chunk.next;
         for record in chunk.records() {
             self.cut_if_full(record.offset)?;
             self.metadata.truncate(shared);
-            self.add(&record)?;
+            if let Some(outage) = self.add(&record)? {
+                next = record.offset;
+                self.done.halt = Some((next, outage.message));
+                break;
+            }
         }
         let has_content = chunk.expired > 0 || self.builder.size_bytes() > 0;
         let parcel = Some(self.builder.finish()?).filter(|_| has_content);
-        let next = chunk.next;
         self.done.pieces.push(Piece { parcel, next });
         Ok(())
     }
@@ -107,24 +125,37 @@ impl Decoder {
         Ok(())
     }
 
-    fn add(&mut self, record: &Record) -> Result<(), Halt> {
+    /// Returns the registry's failure, if the record has to wait for it.
+    fn add(&mut self, record: &Record) -> Result<Option<Failure>, ParcelError> {
         let _ = write!(self.metadata, r#","offset":{}"#, record.offset);
         let place = self.metadata.len();
         describe(record, &mut self.metadata);
         let Some(value) = record.value else {
             self.metadata.extend_from_slice(br#","tombstone":true"#);
-            return Ok(self.add_bytes(record, place, 0)?);
+            return self.add_bytes(record, place, 0).map(|()| None);
         };
-        let is_decoded = match self.codec {
-            Codec::Text if is_text(value) => return Ok(self.add_bytes(record, place, 0)?),
-            Codec::Text | Codec::Avro => false,
-            Codec::Json => add_object(&mut self.builder, &mut self.metadata, record, value)?,
+        let (builder, metadata) = (&mut self.builder, &mut self.metadata);
+        let is_decoded = match &mut self.format {
+            Format::Text if is_text(value) => {
+                return self.add_bytes(record, place, 0).map(|()| None);
+            }
+            Format::Text => false,
+            Format::Json => add_object(builder, metadata, record, value)?,
+            Format::Avro(decoder, json) => match decoder.decode(value, json) {
+                Ok(()) => add_object(builder, metadata, record, json)?,
+                Err(DecodeError::Undecodable(why)) => {
+                    metadata.extend_from_slice(br#","error":"#);
+                    write_text(metadata, &why.to_string());
+                    false
+                }
+                Err(DecodeError::Retry(failure)) => return Ok(Some(failure)),
+            },
         };
         if !is_decoded {
             self.done.unparsed += 1;
             self.add_bytes(record, place, flag::UNPARSED)?;
         }
-        Ok(())
+        Ok(None)
     }
 
     /// The value becomes the message, in parts if need be. `place` is how much of the metadata

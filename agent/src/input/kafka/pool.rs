@@ -8,7 +8,7 @@ use spoolship_crds::KafkaInput;
 
 use super::chunk::Chunk;
 use super::client::Name;
-use super::decode::{Decoded, Decoder};
+use super::decode::{Decoded, Decoder, Format};
 use crate::error::Error;
 use crate::input::service::Surroundings;
 use crate::monitoring::lock;
@@ -32,6 +32,10 @@ pub struct Pool {
     held_bytes: usize,
 }
 
+fn cannot_start(error: impl ToString) -> Error {
+    Error::system("start a decoder")(std::io::Error::other(error.to_string()))
+}
+
 impl Pool {
     /// The calling thread is woken for each result. The threads end with the pool.
     pub fn start(spec: &KafkaInput, surroundings: &Surroundings) -> Result<Self, Error> {
@@ -40,9 +44,11 @@ impl Pool {
         // Several parcels fit in the input's limit, so that the outputs are never left waiting.
         let parcel_bytes = PARCEL_BYTES.min(surroundings.inlet.limit_bytes() / 4);
         let cores = thread::available_parallelism().map_or(1, usize::from);
+        let format = Format::of(spec).map_err(cannot_start)?;
         for _ in 0..cores.clamp(LEAST_THREADS, MOST_THREADS) {
-            let mut decoder = Decoder::new(spec, &surroundings.status().name, parcel_bytes)
-                .map_err(|error| Error::system("start a decoder")(std::io::Error::other(error)))?;
+            let input = &surroundings.status().name;
+            let mut decoder =
+                Decoder::new(format.clone(), input, parcel_bytes).map_err(cannot_start)?;
             let (queue, done, owner) = (queue.clone(), done.clone(), thread::current());
             let next_job = move || lock(&queue).recv();
             spawn("kafka-decode", move || {
