@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::event::EventSet;
-use crate::output::{Outcome, Rejection};
+use crate::output::{MAX_BATCH_EVENTS, Outcome, Rejection};
 
 /// A stretch of one set.
 pub struct Part<S> {
     pub set: Arc<S>,
     end: u32,
+    first_sent_at: Instant,
     /// The indexes of the events that are still to be sent, ascending.
     pub open: Vec<u32>,
     /// Events that wait for the dead-letter store.
@@ -22,6 +23,7 @@ impl<S: EventSet> Part<S> {
         Self {
             set,
             end: indexes.end,
+            first_sent_at: Instant::now(),
             open: indexes.collect(),
             rejected: Vec::new(),
         }
@@ -37,13 +39,27 @@ impl<S: EventSet> Part<S> {
     pub fn is_settled(&self) -> bool {
         self.open.is_empty() && self.rejected.is_empty()
     }
+
+    /// Takes the stretch that has the first `count` open events, which must not be all of them.
+    fn split_front(&mut self, count: usize) -> Self {
+        let end = self.open[count];
+        let rejected = self.rejected.extract_if(.., |(index, _)| *index < end);
+        Self {
+            set: self.set.clone(),
+            end,
+            first_sent_at: self.first_sent_at,
+            open: self.open.drain(..count).collect(),
+            rejected: rejected.collect(),
+        }
+    }
 }
 
 pub struct Batch<S> {
     pub parts: Vec<Part<S>>,
     /// Set while it is in flight.
     pub sent_at: Option<Instant>,
-    pub first_sent_at: Instant,
+    /// Whether later events are to join its next send.
+    pub wants_company: bool,
     /// The larger of its records and its sets, most of which may have been filtered out.
     pub held_bytes: usize,
 }
@@ -59,7 +75,7 @@ impl<S: EventSet> Batch<S> {
         Self {
             parts: Vec::new(),
             sent_at: None,
-            first_sent_at: Instant::now(),
+            wants_company: false,
             held_bytes: 0,
         }
     }
@@ -72,12 +88,32 @@ impl<S: EventSet> Batch<S> {
         self.sent_at.is_none() && self.parts.iter().any(|part| !part.open.is_empty())
     }
 
+    /// Takes over the events of the batch behind it, while there is room. Says whether all fitted.
+    pub fn absorb(&mut self, later: &mut Self) -> bool {
+        let mut room = MAX_BATCH_EVENTS - self.open_events() as usize;
+        let fits = |part: &&Part<S>| {
+            room.checked_sub(part.open.len())
+                .map(|r| room = r)
+                .is_some()
+        };
+        let whole = later.parts.iter().take_while(fits).count();
+        self.parts.extend(later.parts.drain(..whole));
+        match later.parts.first_mut() {
+            Some(part) => self
+                .parts
+                .extend((room > 0).then(|| part.split_front(room))),
+            None => self.held_bytes += std::mem::take(&mut later.held_bytes),
+        }
+        later.parts.is_empty()
+    }
+
     /// Applies a send's outcomes, which index its records: the open events, part after part.
-    /// `judge` is asked about each event that has one, and `delivered` is told of each part's rest.
+    /// `judge` is asked about each event that has one, and told when it was first sent. `delivered`
+    /// is told of each part's rest.
     pub fn settle(
         &mut self,
         mut outcomes: Vec<(u32, Outcome)>,
-        mut judge: impl FnMut(&S, Outcome) -> Next,
+        mut judge: impl FnMut(&S, Instant, Outcome) -> Next,
         mut delivered: impl FnMut(&S, u64),
     ) {
         outcomes.sort_by_key(|(record, _)| *record);
@@ -91,7 +127,7 @@ impl<S: EventSet> Batch<S> {
             while let Some((record, outcome)) = outcomes.next_if(|(r, _)| *r < end_record) {
                 let index = sent[(record - first_record) as usize];
                 count -= 1;
-                match judge(&part.set, outcome) {
+                match judge(&part.set, part.first_sent_at, outcome) {
                     Next::SendAgain => part.open.push(index),
                     Next::Reject(rejection) => part.rejected.push((index, rejection)),
                 }

@@ -87,6 +87,9 @@ impl<F: Feed> Driver<F> {
                 match report {
                     Report::Closed => return,
                     Report::Failing => self.pacing.pause(),
+                    Report::Unsure { ticket } => {
+                        self.window[(ticket - self.first_ticket) as usize].wants_company = true;
+                    }
                     Report::Alive { ticket } => self.note_life(ticket),
                     Report::Done { ticket, outcomes } => self.settle(ticket, outcomes),
                 }
@@ -123,8 +126,11 @@ impl<F: Feed> Driver<F> {
 
     /// Sends the oldest batch that has to go again, or a new one. Returns whether there was one.
     fn advance(&mut self) -> bool {
-        self.records.clear();
         if let Some(index) = self.window.iter().position(Batch::awaits_sending) {
+            if std::mem::take(&mut self.window[index].wants_company) {
+                self.top_up(index);
+            }
+            self.records.clear();
             for part in &mut self.window[index].parts {
                 if self.feed.has_discarded(&part.set) {
                     part.open.clear();
@@ -135,8 +141,7 @@ impl<F: Feed> Driver<F> {
             self.send(index);
             return true;
         }
-        let bytes: usize = self.window.iter().map(|batch| batch.held_bytes).sum();
-        if bytes >= WINDOW_BYTES || self.window.len() >= MAX_BATCHES_IN_FLIGHT {
+        if self.is_window_full() {
             return false;
         }
         let batch = self.fill_batch();
@@ -148,8 +153,29 @@ impl<F: Feed> Driver<F> {
         true
     }
 
+    fn is_window_full(&self) -> bool {
+        let bytes: usize = self.window.iter().map(|batch| batch.held_bytes).sum();
+        bytes >= WINDOW_BYTES || self.window.len() >= MAX_BATCHES_IN_FLIGHT
+    }
+
+    /// Moves the events that follow a batch into it, so that they go out behind its own.
+    fn top_up(&mut self, index: usize) {
+        if !self.is_window_full() {
+            let fresh = self.fill_batch();
+            self.window.push_back(fresh);
+        }
+        let mut batches = self.window.range_mut(index..);
+        if let Some(batch) = batches.next() {
+            batches.all(|later| later.sent_at.is_none() && batch.absorb(later));
+        }
+        while self.window.back().is_some_and(|last| last.parts.is_empty()) {
+            self.window.pop_back();
+        }
+    }
+
     /// Encodes what the feed has, up to a batch's size.
     fn fill_batch(&mut self) -> Batch<F::Set> {
+        self.records.clear();
         let (mut batch, mut room, mut set_bytes) = (Batch::new(), MAX_BATCH_EVENTS as u32, 0);
         while room > 0 && batch.held_bytes < BATCH_BYTES {
             let remainder = self
@@ -215,8 +241,8 @@ impl<F: Feed> Driver<F> {
         if has_failed {
             pacing.fail(sent_at);
         }
-        let (first_sent_at, mut given_up) = (batch.first_sent_at, None);
-        let judge = |set: &F::Set, outcome| match outcome {
+        let mut given_up = None;
+        let judge = |set: &F::Set, first_sent_at, outcome| match outcome {
             Outcome::Resend => Next::SendAgain,
             Outcome::Rejected(rejection) => Next::Reject(rejection),
             Outcome::Retry(_) if pacing.gives_up(since(set.queued_at_ns()), first_sent_at) => {
@@ -259,7 +285,7 @@ impl<F: Feed> Driver<F> {
         }
         // Late answers go to the old channel, where nobody listens.
         (self.sender, self.reports) = mpsc::channel();
-        let fault = self.status.time_out(patience);
+        let fault = self.status.time_out(patience, self.output.timeout_advice());
         self.output.abandon();
         self.pacing.note_timeout();
         for index in 0..self.window.len() {

@@ -97,6 +97,8 @@ impl Feed for NumberFeed {
 enum Answer {
     Deliver,
     Retry,
+    /// A retry that asks for company.
+    Doubt,
     Resend,
     Reject,
 }
@@ -136,6 +138,10 @@ impl<S: FnMut(u64, &Books) -> Option<Answer> + Send> Output for Scripted<S> {
                 match answer {
                     Answer::Deliver => assert!(books.delivered.insert(number), "{number} twice"),
                     Answer::Retry => receipt.retry([index], &Failure::new(Fault::Denied, "no")),
+                    Answer::Doubt => {
+                        receipt.retry([index], &Failure::new(Fault::Unavailable, "no"));
+                        receipt.ask_for_company();
+                    }
                     Answer::Resend => receipt.resend([index]),
                     Answer::Reject => receipt.reject(index, Rejection::new(Reason::Invalid, "")),
                 }
@@ -213,7 +219,8 @@ fn any_mix_of_outcomes_settles_each_event_once_and_in_order() {
         run.books.refusals_to_keep = seed as usize % 2;
         let (books, status) = run.answer(move |_, _| {
             Some(match random.u32(0..1000) {
-                0..2 => Answer::Retry,
+                0 => Answer::Retry,
+                1 => Answer::Doubt,
                 2..20 => Answer::Resend,
                 20..25 => Answer::Reject,
                 _ => Answer::Deliver,
@@ -250,6 +257,25 @@ fn with_one_in_flight_nothing_overtakes_a_retry() {
     assert_eq!(books.most_in_flight, 1);
     let firsts: Vec<_> = books.sends.iter().map(|send| send[0]).collect();
     assert_eq!(firsts, [0, 2048, 3000, 3000, 4096]);
+}
+
+#[test]
+fn doubted_events_are_sent_again_with_as_many_later_ones_as_fit() {
+    for max_in_flight in [1, 8] {
+        let mut run = Run::of(&[2048; 2]);
+        run.spec.max_in_flight = Some(max_in_flight);
+        let (books, _) = run.answer(|number, books| {
+            let has_company = |send: &Vec<u64>| send.contains(&2047) && send.contains(&2048);
+            Some(match (number, books.sends.iter().any(has_company)) {
+                (2000..2048, false) => Answer::Doubt,
+                (2000..2048, true) => Answer::Reject,
+                (2048.., false) => Answer::Resend,
+                _ => Answer::Deliver,
+            })
+        });
+        let last_two = [(2000..4048).collect::<Vec<_>>(), (4048..4096).collect()];
+        assert!(books.sends.ends_with(&last_two) && books.kept.len() == 48);
+    }
 }
 
 #[test]

@@ -114,16 +114,14 @@ impl OutputStatus {
     }
 
     /// Says what a timeout is put down to: a known cause, such as a wrong password, if there is one.
-    pub fn time_out(&self, waited: Duration) -> Fault {
+    pub fn time_out(&self, waited: Duration, advice: &str) -> Fault {
         let mut problem = lock(&self.problem);
         let is_fresh = std::mem::take(&mut problem.is_fresh);
         if let Some(known) = problem.last_error.as_ref().filter(|_| is_fresh) {
             return known.fault;
         }
         drop(problem);
-        let message = format!(
-            "no answer within {waited:?}; check the destination and the network, or raise timeout"
-        );
+        let message = format!("no answer within {waited:?}; {advice}, or raise timeout");
         self.fail(Failure::new(Fault::Timeout, message));
         Fault::Timeout
     }

@@ -39,6 +39,11 @@ pub trait Output: Send {
     /// Called a few times a second while receipts are open.
     fn tend(&mut self) {}
 
+    /// What to check after a timeout that has no known cause.
+    fn timeout_advice(&self) -> &'static str {
+        "check the destination and the network"
+    }
+
     /// The open receipts have timed out, and are no longer heard. Gives up their sends and the
     /// connections that carry them, without waiting.
     fn abandon(&mut self) {}

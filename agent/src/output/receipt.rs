@@ -119,6 +119,8 @@ pub enum Outcome {
 pub enum Report {
     /// Records will have to be sent again, though not all of the send has been answered.
     Failing,
+    /// Only the fate of later events can show whether the send's own are at fault.
+    Unsure { ticket: u64 },
     /// The destination is still working on the send.
     Alive { ticket: u64 },
     /// The records that `outcomes` does not name have been delivered.
@@ -222,6 +224,13 @@ impl Receipt {
         for (index, rejection) in left_out {
             self.reject(index, rejection);
         }
+    }
+
+    /// The records that are retried may be at fault themselves, and would then hold up the rest for
+    /// ever. Their next send has later records behind them, whose fate can tell.
+    pub fn ask_for_company(&self) {
+        let ticket = self.ticket;
+        self.report(Report::Unsure { ticket });
     }
 
     /// Starts the send's timeout anew.

@@ -418,6 +418,55 @@ fn only_the_record_that_is_refused_alone_is_rejected() {
 }
 
 #[test]
+fn a_run_of_invalid_records_is_rejected_once_a_later_one_is_accepted() {
+    let (fine, invalid) = (RD_KAFKA_RESP_ERR_NO_ERROR, RD_KAFKA_RESP_ERR_INVALID_RECORD);
+    let broker = Broker::start();
+    // Their batch and each alone; each again, with the good one behind; and each a last time.
+    let answers = [&[invalid; 1 + 12 + 12][..], &[fine], &[invalid; 12]].concat();
+    broker.0.request_errors(Produce, &answers);
+    broker.0.broker_down(1).unwrap();
+    let sandbox = Sandbox::new(FILES, &broker.output_with("maxInFlight: 1,", "topic: logs"));
+    sandbox.write("logs/a.log", "bad\n".repeat(12));
+    let agent = sandbox.start();
+    wait_until("they are being sent", || agent.metric(AGE) > 1.0);
+    sandbox.append("logs/a.log", "good\n");
+    agent.wait_for_metric(DEPTH, 13);
+    broker.0.broker_up(1).unwrap();
+    agent.wait_for_metric(DEPTH, 0);
+    assert_eq!(messages(&broker.events()), ["good"]);
+    assert_eq!(agent.metric(REJECTED), 12.0);
+}
+
+#[test]
+fn a_large_record_that_tests_its_topic_sends_no_other_to_the_fallback() {
+    let broker = Broker::start();
+    for topic in ["to-a", "to-b"] {
+        broker.0.create_topic(topic, PARTITIONS, 1).unwrap();
+    }
+    // After a denial, each new topic is tested with its first record.
+    let answers = [
+        RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED,
+        RD_KAFKA_RESP_ERR_NO_ERROR,
+        RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE,
+    ];
+    broker.0.request_errors(Produce, &answers);
+    let own = "topic: 'to-%{json.team}', fallbackTopic: logs";
+    let output = broker.output_with("processors: [{parseJson: {}}],", own);
+    let sandbox = Sandbox::new(FILES, &output);
+    let line = |team, size| format!("{{\"team\":\"{team}\",\"x\":\"{}\"}}\n", "x".repeat(size));
+    sandbox.write("logs/a.log", line("a", 1));
+    let agent = sandbox.start();
+    agent.wait_for_metric(FALLBACK, 1);
+    sandbox.append("logs/a.log", line("b", 50_000) + &line("b", 1));
+    agent.wait_for_metric(REJECTED, 1);
+    agent.wait_for_metric(DELIVERED, 2);
+    assert_eq!(
+        (broker.read("to-b").len(), broker.read("logs").len()),
+        (1, 1)
+    );
+}
+
+#[test]
 fn a_refusal_of_every_record_is_a_retry() {
     for (error, advice) in [
         (RD_KAFKA_RESP_ERR_INVALID_RECORD, "need a key"),
@@ -472,8 +521,9 @@ fn timeouts_are_put_down_to_their_cause_and_leave_no_connection_behind() {
     wait_for_retry(&agent, "connection");
     wait_for_error(&agent, "cannot reach Kafka");
 
-    broker.0.clear_request_errors(Produce);
     broker.0.broker_up(1).unwrap();
+    wait_for_error(&agent, "each partition has a leader");
+    broker.0.clear_request_errors(Produce);
     agent.wait_for_metric(DELIVERED, 2);
     wait_until("the old producers have closed", || {
         agent.open_files().len() <= healthy_files

@@ -5,7 +5,7 @@ use std::time::Instant;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::clients::Lane;
-use super::judge::{obstacle, reason};
+use super::judge::{is_oversize, obstacle, reason};
 use super::producer::Producer;
 use super::router::{Router, Way};
 use super::shape::Shape;
@@ -146,6 +146,10 @@ impl Job {
         let Some(refusal) = self.refusals.last().filter(|last| last.index == index) else {
             return router.topics.note_accepted(topic);
         };
+        if record.is_some_and(|record| is_oversize(refusal.code, shape.size_bytes(&record))) {
+            // It is rejected, and the topic's next record is the test.
+            return;
+        }
         let by_record = reason(refusal.code).map(|_| Obstacle::RefusesRecords);
         match obstacle(refusal.code).or(by_record) {
             Some(why) => {

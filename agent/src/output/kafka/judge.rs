@@ -37,6 +37,11 @@ pub fn reason(code: Code) -> Option<Reason> {
     }
 }
 
+/// Whether a record that was refused alone is too large for any sensible topic.
+pub fn is_oversize(code: Code, record_bytes: usize) -> bool {
+    reason(code) == Some(Reason::TooLarge) && record_bytes > ORDINARY_RECORD_BYTES
+}
+
 /// Whether the record only failed along with another, or with its producer.
 fn is_bystander(code: Code) -> bool {
     matches!(
@@ -74,7 +79,7 @@ fn explain(code: Code, topic: &str) -> Failure {
             Fault::Unavailable,
             format!(
                 "topic {topic} refuses every record as invalid; if it is compacted, records need \
-                 a key"
+                 a key, and if not, check the clocks and the broker's validation"
             ),
         ),
         _ => (
@@ -197,6 +202,7 @@ impl Judge<'_> {
         let doubtful = doubtful.count();
         let rejects_doubtful = doubtful > 0 && self.router.doubt.may_reject(doubtful, self.now);
 
+        let mut is_unsure = false;
         for (&Refusal { index, code, .. }, verdict) in job.refusals.iter().zip(verdicts) {
             let sent = &sent[index as usize];
             let verdict = match verdict {
@@ -212,8 +218,14 @@ impl Judge<'_> {
                 }
                 (Verdict::Resend, None) => job.receipt.resend([index]),
                 (Verdict::Resend, Some(fatal)) => job.receipt.retry([index], fatal),
-                _ => job.receipt.retry([index], &explain(code, sent.topic)),
+                _ => {
+                    is_unsure |= reason(code).is_some();
+                    job.receipt.retry([index], &explain(code, sent.topic));
+                }
             }
+        }
+        if is_unsure {
+            job.receipt.ask_for_company();
         }
     }
 

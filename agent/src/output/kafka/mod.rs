@@ -61,6 +61,11 @@ impl Output for Kafka {
         let _ = self.events.send(Event::Send(Box::new(job)));
     }
 
+    /// librdkafka retries both without a word.
+    fn timeout_advice(&self) -> &'static str {
+        "check that each partition has a leader and min.insync.replicas in sync, and the network"
+    }
+
     fn abandon(&mut self) {
         let _ = self.events.send(Event::Abandon);
     }

@@ -141,6 +141,14 @@ impl Worker {
         self.jobs.clear();
         self.clients.close_all();
         self.is_halted = false;
+        // New producers meet it again if it lasts.
+        self.forget_trouble();
+    }
+
+    fn forget_trouble(&mut self) {
+        if let Ok(access) = self.clients.cluster.access() {
+            access.clear_trouble();
+        }
     }
 
     fn ask(&mut self, topic: Option<Box<str>>, is_urgent: bool) {
@@ -253,9 +261,7 @@ impl Worker {
             self.router.doubt.note_delivery();
             self.health.note_delivery();
             self.health.count_fallback(&mut job, &self.shape);
-            if let Ok(access) = self.clients.cluster.access() {
-                access.clear_trouble();
-            }
+            self.forget_trouble();
         }
         if !job.refusals.is_empty() {
             let fatal = self.clients.fatal_error();
