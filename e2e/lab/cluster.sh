@@ -34,20 +34,37 @@ credentials() {
   kubectl config use-context lab
 } >/dev/null
 
-# One image serves as the pod sandbox and as a shell for test workloads.
-busybox_image() {
-  local dir=$LAB/busybox applet
-  mkdir -p "$dir/root/bin"
-  cp "$(command -v busybox)" "$dir/root/bin/"
-  for applet in $(busybox --list); do [ "$applet" = busybox ] || ln -s busybox "$dir/root/bin/$applet"; done
+# pack_image NAME: writes $LAB/NAME.tar, tagged localhost/NAME:lab, from the files in $LAB/NAME/root.
+pack_image() {
+  local dir=$LAB/$1
   tar -C "$dir/root" -cf "$dir/layer.tar" .
   cat >"$dir/config.json" <<JSON
 {"architecture":"$(dpkg --print-architecture)","os":"linux",
  "config":{"Env":["PATH=/bin"],"Cmd":["sh","-c","trap exit TERM; sleep inf & wait"]},
  "rootfs":{"type":"layers","diff_ids":["sha256:$(sha256sum <"$dir/layer.tar" | cut -c1-64)"]}}
 JSON
-  echo '[{"Config":"config.json","RepoTags":["localhost/busybox:lab"],"Layers":["layer.tar"]}]' >"$dir/manifest.json"
-  tar -C "$dir" -cf "$LAB/busybox.tar" manifest.json config.json layer.tar
+  cat >"$dir/manifest.json" <<JSON
+[{"Config":"config.json","RepoTags":["localhost/$1:lab"],"Layers":["layer.tar"]}]
+JSON
+  tar -C "$dir" -cf "$LAB/$1.tar" manifest.json config.json layer.tar
+}
+
+# One image serves as the pod sandbox and as a shell for test workloads.
+busybox_image() {
+  local root=$LAB/busybox/root applet
+  mkdir -p "$root/bin"
+  cp "$(command -v busybox)" "$root/bin/"
+  for applet in $(busybox --list); do [ "$applet" = busybox ] || ln -s busybox "$root/bin/$applet"; done
+  pack_image busybox
+}
+
+# The same with Debian's curl. No node has it until it is loaded.
+curl_image() {
+  local root=$LAB/curl/root library
+  cp -a "$LAB/busybox" "$LAB/curl"
+  cp /usr/bin/curl "$root/bin/"
+  for library in $(ldd /usr/bin/curl | grep -o '/[^ ]*'); do install -D "$library" "$root$library"; done
+  pack_image curl
 }
 
 network() {
@@ -87,6 +104,7 @@ up() {
   [ "$1" -gt 0 ] || { network 1; return; }
   credentials
   busybox_image
+  curl_image
   network "$1"
   start_server control-plane hub "$LAB_SCRIPTS/host.sh" control-plane
   wait_for_server control-plane on_hub kubectl get serviceaccount default

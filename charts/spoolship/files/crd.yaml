@@ -947,6 +947,220 @@ spec:
                 items:
                   description: 'A source of events: a name and exactly one kind.'
                   properties:
+                    acknowledge:
+                      description: 'When a sender is told of success. Spooled: once its events are synced to the spool. Delivered: once every required output has them, or they are dead letters. Default: Spooled for http and beats, Delivered for kafka and amqp.'
+                      enum:
+                      - Spooled
+                      - Delivered
+                      type: string
+                    amqp:
+                      description: Consumes RabbitMQ queues.
+                      type: object
+                    beats:
+                      description: Takes events from Filebeat and other Beats, in Logstash's place.
+                      properties:
+                        address:
+                          description: 'The IP address to listen on. Default: all in a cluster, and 127.0.0.1 outside one.'
+                          maxLength: 45
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write an IP address without a port, such as 0.0.0.0 or "::"
+                            rule: self.matches(r'^([0-9]{1,3}(\.[0-9]{1,3}){3}|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)$')
+                        maxConnections:
+                          description: 'How many connections are served at once. Default: 1024.'
+                          format: int32
+                          maximum: 16384
+                          minimum: 1
+                          type: integer
+                        maxFrameSize:
+                          description: 'The limit on a frame, before and after decompression, from 1Ki to 1Ti. Filebeat compresses a whole window into one frame. Default: 256Mi.'
+                          maxLength: 32
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a size from 1Ki to 1Ti, such as 1Mi
+                            rule: 'type(self) == int ? self >= 1024 && self <= 1099511627776 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''1Ti''))'
+                        maxWindowEvents:
+                          description: 'The most events in a window, which is Filebeat''s bulk_max_size. Default: 65536.'
+                          format: int32
+                          maximum: 1048576
+                          minimum: 1
+                          type: integer
+                        port:
+                          description: The port to listen on.
+                          format: int32
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                        timeout:
+                          description: 'How long a connection may be idle, or take over 256Ki of a window, from 1s to 1h. Default: 1m.'
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration from 1s to 1h, such as 30s or 2m
+                            rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('1h')
+                        tls:
+                          description: Serves TLS only.
+                          properties:
+                            certificate:
+                              description: The server's certificate and its chain.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            clientCa:
+                              description: 'Senders must show a certificate from one of these authorities. Default: none is asked for.'
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            key:
+                              description: The private key of that certificate, as unencrypted PEM.
+                              properties:
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and file
+                                rule: has(self.secretKeyRef) != has(self.file)
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                          required:
+                          - certificate
+                          - key
+                          type: object
+                      required:
+                      - port
+                      type: object
                     containers:
                       description: Reads the logs of the node's containers.
                       properties:
@@ -1337,6 +1551,252 @@ spec:
                       required:
                       - paths
                       type: object
+                    http:
+                      description: Takes events that applications post.
+                      properties:
+                        address:
+                          description: 'The IP address to listen on. Default: all in a cluster, and 127.0.0.1 outside one.'
+                          maxLength: 45
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write an IP address without a port, such as 0.0.0.0 or "::"
+                            rule: self.matches(r'^([0-9]{1,3}(\.[0-9]{1,3}){3}|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)$')
+                        bearerToken:
+                          description: 'What senders must give in the header Authorization: Bearer. Default: anyone may send.'
+                          properties:
+                            file:
+                              description: A file. Outside a cluster only.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a path that is not empty and has no control characters
+                                rule: self.matches(r'^[^\x00-\x1f]+$')
+                            secretKeyRef:
+                              description: A key of a Secret in the operator's namespace.
+                              properties:
+                                key:
+                                  description: The key within its data.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                    rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                    rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                              required:
+                              - name
+                              - key
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of secretKeyRef and file
+                            rule: has(self.secretKeyRef) != has(self.file)
+                          - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                            rule: '!has(self.file)'
+                        maxBodySize:
+                          description: 'The limit on a request''s body, before and after decompression, from 1Ki to 64Mi. Default: 10Mi.'
+                          maxLength: 32
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a size from 1Ki to 64Mi, such as 10Mi
+                            rule: 'type(self) == int ? self >= 1024 && self <= 67108864 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''64Mi''))'
+                        maxConnections:
+                          description: 'How many connections are served at once. Default: 1024.'
+                          format: int32
+                          maximum: 16384
+                          minimum: 1
+                          type: integer
+                        port:
+                          description: The port to listen on.
+                          format: int32
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                        timeout:
+                          description: 'How long a request''s headers, its body and its acknowledgement may each take, from 1s to 1h. Default: 30s.'
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration from 1s to 1h, such as 30s or 2m
+                            rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('1h')
+                        tls:
+                          description: Serves HTTPS only.
+                          properties:
+                            certificate:
+                              description: The server's certificate and its chain.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            clientCa:
+                              description: 'Senders must show a certificate from one of these authorities. Default: none is asked for.'
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            key:
+                              description: The private key of that certificate, as unencrypted PEM.
+                              properties:
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and file
+                                rule: has(self.secretKeyRef) != has(self.file)
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                          required:
+                          - certificate
+                          - key
+                          type: object
+                      required:
+                      - port
+                      type: object
+                    kafka:
+                      description: Consumes Kafka topics, as a member of a group.
+                      type: object
+                    maxUnacknowledged:
+                      description: 'How much may have been taken from senders and not yet acknowledged, from 64Ki to 1Gi. Default: 16Mi, or a quarter of spool.maxSize if that is less.'
+                      maxLength: 32
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: write a size from 64Ki to 1Gi, such as 16Mi
+                        rule: 'type(self) == int ? self >= 65536 && self <= 1073741824 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''64Ki'')) && !quantity(self).isGreaterThan(quantity(''1Gi''))'
                     name:
                       description: Names the input in metrics and logs.
                       maxLength: 63
@@ -1348,14 +1808,21 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: 'set exactly one of containers and files; for the defaults write containers: {}'
-                    rule: has(self.containers) != has(self.files)
+                  - message: 'set exactly one of containers, files, http, beats, kafka and amqp; for the defaults write containers: {}'
+                    rule: '(has(self.containers) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.beats) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.amqp) ? 1 : 0) == 1'
+                  - message: 'containers and files have no sender to acknowledge: remove acknowledge and maxUnacknowledged'
+                    rule: '!(has(self.containers) || has(self.files)) || !(has(self.acknowledge) || has(self.maxUnacknowledged))'
+                  - message: 'port 9598 serves the agent''s metrics: choose another'
+                    rule: '!(has(self.http) && self.http.port == 9598) && !(has(self.beats) && self.beats.port == 9598)'
                 maxItems: 32
                 minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: 'two inputs listen on one port: give each its own'
+                  rule: 'self.all(a, !(has(a.http) || has(a.beats)) || self.exists_one(b, (has(b.http) ? b.http.port : has(b.beats) ? b.beats.port : -1) == (has(a.http) ? a.http.port : a.beats.port)))'
               outputs:
                 description: Where events go. Every output gets every event that its condition admits.
                 items:
@@ -1706,6 +2173,264 @@ spec:
                           - All
                           - Leader
                           type: string
+                        avro:
+                          description: 'The schema for codec: Avro.'
+                          properties:
+                            registry:
+                              description: A Confluent-style schema registry. Records then start with their schema's id.
+                              properties:
+                                basicAuth:
+                                  description: Authenticates with a name and a password.
+                                  properties:
+                                    password:
+                                      description: 'Where a confidential value is kept: exactly one of these. It is read again when it changes.'
+                                      properties:
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef and file
+                                        rule: has(self.secretKeyRef) != has(self.file)
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                    username:
+                                      description: The user's name.
+                                      maxLength: 512
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a name that is not empty and has no control characters
+                                        rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                                      - message: 'basic authentication forbids a colon in the name: the password goes in password'
+                                        rule: '!self.matches(r'':'')'
+                                  required:
+                                  - username
+                                  - password
+                                  type: object
+                                register:
+                                  description: 'For outputs: adds the inline schema to the subject if it is not there. Default: false.'
+                                  type: boolean
+                                subject:
+                                  description: 'For outputs: the subject that holds the schema. Needed with a templated topic. Default: the topic''s name and -value.'
+                                  maxLength: 512
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a name that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                                tls:
+                                  description: 'TLS towards the registry. Default for https: the public authorities.'
+                                  properties:
+                                    ca:
+                                      description: The authorities to trust, in place of the public ones.
+                                      properties:
+                                        configMapKeyRef:
+                                          description: A key of a ConfigMap in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                        rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                    certificate:
+                                      description: The client's certificate and its chain. Needs key.
+                                      properties:
+                                        configMapKeyRef:
+                                          description: A key of a ConfigMap in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                        rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                    key:
+                                      description: The private key of the client's certificate, as unencrypted PEM.
+                                      properties:
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef and file
+                                        rule: has(self.secretKeyRef) != has(self.file)
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: 'certificate and key go together: set both or neither; an authority goes in ca'
+                                    rule: has(self.certificate) == has(self.key)
+                                url:
+                                  description: The registry's address.
+                                  maxLength: 512
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a URL that starts with http:// or https://
+                                    rule: self.matches(r'^https?://')
+                                  - message: 'a URL must not hold credentials: keep them in a Secret, and write an @ in a path as %40'
+                                    rule: '!self.matches(r''@'')'
+                                  - message: 'write the URL without a ? or # part'
+                                    rule: '!self.matches(r''[?#]'')'
+                                  - message: write one URL with a host and perhaps a port and a path, such as https://search:9200
+                                    rule: self.matches(r'^https?://([A-Za-z0-9_][-A-Za-z0-9_.]*|\[[0-9A-Fa-f:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/([-A-Za-z0-9._~!$&()*+,;=:/]|%[0-9A-Fa-f]{2})*)?$')
+                              required:
+                              - url
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'tls has no effect on an http:// url: write https://, or remove tls'
+                                rule: '!has(self.tls) || !self.url.startsWith(''http:'')'
+                            schema:
+                              description: An Avro schema, as JSON text. Without a registry, records are plain Avro binary.
+                              maxLength: 65536
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set schema or registry
+                            rule: has(self.schema) || has(self.registry)
+                          - message: 'register needs a schema to register: set schema, or remove register'
+                            rule: has(self.schema) || !has(self.registry) || !has(self.registry.register) || !self.registry.register
                         brokers:
                           description: Brokers to start from, each as host:port.
                           items:
@@ -1718,10 +2443,11 @@ spec:
                           minItems: 1
                           type: array
                         codec:
-                          description: 'Json sends the whole event, and Text only the bytes of its message. Default: Json.'
+                          description: 'Json sends the whole event, Text only the bytes of its message, and Avro the fields that its schema names. Default: Json.'
                           enum:
                           - Json
                           - Text
+                          - Avro
                           type: string
                         compression:
                           description: 'How batches are compressed. Default: Lz4.'
@@ -2248,6 +2974,10 @@ spec:
                         rule: self.topic.contains('%{') || !has(self.fallbackTopic)
                       - message: 'a key chooses the partition, so it cannot go with partitioning: Spread; remove one'
                         rule: '!has(self.key) || !has(self.partitioning) || self.partitioning != ''Spread'''
+                      - message: 'codec: Avro and avro go together: set both or neither'
+                        rule: (has(self.codec) && self.codec == 'Avro') == has(self.avro)
+                      - message: 'all topics of a template share one schema: name it in avro.registry.subject'
+                        rule: '!has(self.avro) || !has(self.avro.registry) || has(self.avro.registry.subject) || !self.topic.contains(''%{'')'
                     logstash:
                       description: Sends events to Logstash's beats input.
                       properties:
@@ -3224,6 +3954,26 @@ spec:
                     rule: '(has(self.parseJson) ? 1 : 0) + (has(self.parseLogfmt) ? 1 : 0) + (has(self.parseRegex) ? 1 : 0) + (has(self.timestamp) ? 1 : 0) + (has(self.addFields) ? 1 : 0) + (has(self.removeFields) ? 1 : 0) + (has(self.rename) ? 1 : 0) + (has(self.redact) ? 1 : 0) + (has(self.drop) ? 1 : 0) == 1'
                 maxItems: 32
                 type: array
+              service:
+                description: The Service through which senders reach the http and beats inputs.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      maxLength: 16384
+                      type: string
+                    description: Annotations for the Service.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'annotations under spoolship.dev/ are set for you: use another key'
+                      rule: self.all(key, !key.startsWith('spoolship.dev/'))
+                  internalTrafficPolicy:
+                    description: 'Which agent a sender reaches. Local: only that of its own node. Cluster: any that is ready. Default: Local.'
+                    enum:
+                    - Local
+                    - Cluster
+                    type: string
+                type: object
               spool:
                 default:
                   hostPath: /var/lib/spoolship

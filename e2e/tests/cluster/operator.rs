@@ -16,6 +16,8 @@ use pipeline::{IN_NAMESPACE, Pipeline, quiet_inputs};
 mod chart;
 mod pipeline;
 mod secrets;
+mod senders;
+mod service;
 
 pub const TESTS: &[Test] = &[
     (
@@ -27,6 +29,18 @@ pub const TESTS: &[Test] = &[
     (
         "a_missing_or_wrong_secret_delays_only_its_output",
         secrets::a_missing_or_wrong_secret_delays_only_its_output,
+    ),
+    (
+        "the_service_is_restored_and_follows_the_spec",
+        service::the_service_is_restored_and_follows_the_spec,
+    ),
+    (
+        "a_foreign_service_is_left_alone",
+        service::a_foreign_service_is_left_alone,
+    ),
+    (
+        "curl_reaches_the_agent_of_its_own_node",
+        senders::curl_reaches_the_agent_of_its_own_node,
     ),
     ("a_restart_writes_nothing", a_restart_writes_nothing),
     ("agent_fields_reach_the_pods", agent_fields_reach_the_pods),
@@ -219,7 +233,7 @@ fn a_restart_writes_nothing(lab: &Lab) -> Result<()> {
     let pipeline = Pipeline::create(
         lab,
         "steady",
-        json!({"agent": {"resources": {"requests": requests}}}),
+        json!({"inputs": service::listening_inputs(), "agent": {"resources": {"requests": requests}}}),
     )?;
     let invalid = Pipeline::create(
         lab,
@@ -229,10 +243,10 @@ fn a_restart_writes_nothing(lab: &Lab) -> Result<()> {
     pipeline.agents()?;
     pipeline.wait_for_event("Normal", "RolledOut", "2 of 2")?;
     invalid.wait_for_event("Warning", "InvalidSpec", "absolute")?;
-    ensure!(
-        metric(lab, "writes_total{resource=\"daemonsets\"}")? > 0.0,
-        "writes are not counted"
-    );
+    for resource in ["daemonsets", "services"] {
+        let writes = metric(lab, &format!("writes_total{{resource=\"{resource}\"}}"))?;
+        ensure!(writes > 0.0, "writes to {resource} are not counted");
+    }
 
     let earlier = audit::writes(lab)?.len();
     // The grace period is 30 seconds, so this times out if SIGTERM is ignored.

@@ -17,6 +17,8 @@ pub fn permissions_are_narrow(lab: &Lab) -> Result<()> {
     for (account, request, allowed) in [
         ("operator", "patch daemonsets --namespace=spoolship", true),
         ("operator", "create daemonsets --namespace=default", false),
+        ("operator", "patch services --namespace=spoolship", true),
+        ("operator", "create services --namespace=default", false),
         ("operator", "get configmaps --namespace=kube-system", false),
         ("operator", "get secrets --namespace=spoolship", false),
         ("operator", "list secrets --namespace=spoolship", false),

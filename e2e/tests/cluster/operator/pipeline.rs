@@ -32,7 +32,12 @@ impl<'a> Pipeline<'a> {
             .entry("agent")
             .or_insert(json!({"maxUnavailable": "100%"}));
         let manifest = json!({"apiVersion": "spoolship.dev/v1", "kind": "ShipperPipeline", "metadata": {"name": name}, "spec": spec});
-        lab.apply(&manifest.to_string())?;
+        Self::apply(lab, name, &manifest.to_string())
+    }
+
+    /// For a whole manifest, which has this name. The chart must be installed.
+    pub fn apply(lab: &'a Lab, name: &'static str, manifest: &str) -> Result<Self> {
+        lab.apply(manifest)?;
         Ok(Self { lab, name })
     }
 
