@@ -1,6 +1,7 @@
 //! The Elasticsearch output, against faults that a real server cannot be made to show.
 
 use std::net::TcpListener;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -261,6 +262,36 @@ fn a_document_that_spoils_whole_requests_is_rejected_alone() {
 }
 
 #[test]
+fn a_proxy_that_begins_to_refuse_everything_within_a_batch_rejects_nothing() {
+    let requests = AtomicUsize::new(0);
+    let server = BulkServer::new(move |_| match requests.fetch_add(1, SeqCst) {
+        1 => ACCEPT,
+        _ => refuse("400 Bad Request"),
+    });
+    let sandbox = sandbox(&[&server.url], "index: logs", "");
+    log(&sandbox, &numbered(0..20));
+    let agent = sandbox.start();
+    wait_for_error(&agent, "answered 400");
+    server.answer(|_| ACCEPT);
+    agent.wait_for_metric(DELIVERED, 20);
+}
+
+#[test]
+fn a_rejection_is_understood_however_it_quotes_its_event() {
+    let server = BulkServer::new(|request| {
+        let emoji = request.documents[0].message().chars().count();
+        let quoted = r"\uD83D\uDE00".repeat(emoji) + r"\uD83D]";
+        let cause = format!(r#""type":"mapper_parsing_exception","reason":"{quoted}""#);
+        let item = format!(r#"{{"status":400,"error":{{{cause},"caused_by":{{{cause}}}}}}}"#);
+        Reply::Raw("200 OK", format!(r#"{{"items":[{{"create":{item}}}]}}"#))
+    });
+    let sandbox = sandbox(&[&server.url], "index: logs", "");
+    log(&sandbox, &["😀".repeat(25_000)]);
+    let agent = sandbox.start();
+    agent.wait_for_metric(&by_reason(REJECTED, "mapping"), 1);
+}
+
+#[test]
 fn a_413_splits_the_batch_and_the_size_is_remembered() {
     const LIMIT: usize = 20_000;
     let server = BulkServer::new(|request| match request.bytes {
@@ -287,9 +318,10 @@ fn a_413_is_heard_from_a_proxy_that_hangs_up_on_the_upload() {
     let server = BulkServer::new(|_| ACCEPT);
     server.hang_up_above(50_000);
     let sandbox = sandbox(&[&server.url], "index: logs, compression: None", "");
+    // The long line is split into two events.
     log(&sandbox, &[noise(900_000), "small".into()]);
     let agent = sandbox.start();
-    agent.wait_for_metric(&by_reason(REJECTED, "too_large"), 1);
+    agent.wait_for_metric(&by_reason(REJECTED, "too_large"), 2);
     agent.wait_for_metric(DELIVERED, 1);
     assert_eq!(server.messages(), ["small"]);
 }

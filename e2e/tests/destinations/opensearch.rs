@@ -121,8 +121,9 @@ fn mapping_conflict(lab: &Lab) -> Result<()> {
 
 fn faults_of_documents(lab: &Lab) -> Result<()> {
     let server = OpenSearch::start(lab)?;
-    let fields = json!({"json.strict": {"type": "object", "dynamic": "strict"}, "json.word": {"type": "keyword"}});
-    let settings = json!({"index.mapping.total_fields.limit": 50});
+    let fields = json!({"json.strict": {"type": "object", "dynamic": "strict"}, "json.word": {"type": "keyword"},
+        "json.unindexed": {"type": "keyword", "index": false}, "json.place": {"type": "geo_point"}});
+    let settings = json!({"index.mapping.total_fields.limit": 50, "index.mapping.field_name_length.limit": 100});
     let index = json!({"settings": settings, "mappings": {"properties": fields}});
     server.put("faults", index)?;
     let wide: Value = (0..50).map(|n| (format!("field{n}"), n)).collect();
@@ -134,6 +135,10 @@ fn faults_of_documents(lab: &Lab) -> Result<()> {
             json!({"app": "a", "app.kubernetes.io/name": "a"}),
             "json.app",
         ),
+        (json!({"unindexed": "x".repeat(40_000)}), "DocValuesField"),
+        (json!({"n".repeat(101): 1}), "Field name"),
+        // The answer quotes half of a surrogate pair.
+        (json!({"place": "😀"}), "geo_point"),
         (wide, "Limit of total fields"),
     ];
     Standalone::run(|pipeline| {

@@ -107,8 +107,8 @@ impl Client {
         request: &Request,
         receipt: &Receipt,
     ) -> Result<Answer, Failure> {
-        // An error may quote its document, and so may its cause.
-        let max_answer_bytes = (64 << 10) + 2048 * request.documents + 4 * request.body.len();
+        // An error may quote its document, and so may its cause. Escapes can triple each.
+        let max_answer_bytes = (64 << 10) + 2048 * request.documents + 6 * request.body.len();
         let attempt = || {
             let packed = self.is_compressing.then(|| gzip(request)).transpose()?;
             let body = packed.as_deref().unwrap_or(request.body);

@@ -1,7 +1,8 @@
 //! What became of one document. The status alone does not say whose fault a refusal is: a closed
 //! index and a field of the wrong type are both 400.
 
-use serde::Deserialize;
+use serde::de::Visitor;
+use serde::{Deserialize, Deserializer};
 
 use crate::output::{Failure, Fault, Reason, Rejection};
 
@@ -21,9 +22,31 @@ pub struct Cause {
     #[serde(rename = "type")]
     kind: String,
     /// May quote the document.
-    reason: Option<String>,
+    reason: Option<LossyText>,
     caused_by: Option<Box<Cause>>,
     header: Option<Header>,
+}
+
+/// Java can cut a quotation between the halves of a surrogate pair, which `String` would refuse.
+#[derive(Default)]
+struct LossyText(String);
+
+impl<'de> Deserialize<'de> for LossyText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_bytes(Self::default())
+    }
+}
+
+impl Visitor<'_> for LossyText {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self, E> {
+        Ok(Self(String::from_utf8_lossy(bytes).into_owned()))
+    }
 }
 
 #[derive(Deserialize)]
@@ -65,7 +88,7 @@ const SURROUNDINGS: [(&str, &str, Fault, &str); 11] = [
 
 /// Errors of the document: the type, and the start of the reason.
 #[rustfmt::skip]
-const DOCUMENT: [(&str, &str, Reason); 20] = [
+const DOCUMENT: [(&str, &str, Reason); 22] = [
     ("mapper_parsing_exception", "", Reason::Mapping),
     ("document_parsing_exception", "", Reason::Mapping),
     ("strict_dynamic_mapping_exception", "", Reason::Mapping),
@@ -75,6 +98,8 @@ const DOCUMENT: [(&str, &str, Reason); 20] = [
     (CATCH_ALL, "Limit of total fields", Reason::Mapping),
     (CATCH_ALL, "Limit of mapping depth", Reason::Mapping),
     (CATCH_ALL, "Document contains at least one immense term", Reason::Mapping),
+    (CATCH_ALL, "DocValuesField \"", Reason::Mapping),
+    (CATCH_ALL, "Field name [", Reason::Mapping),
     (CATCH_ALL, "data stream timestamp field", Reason::Mapping),
     // From here on, ingest processors.
     ("fail_processor_exception", "", Reason::Invalid),
@@ -156,7 +181,7 @@ impl Cause {
     }
 
     fn reason(&self) -> &str {
-        self.reason.as_deref().unwrap_or_default()
+        self.reason.as_ref().map_or("", |reason| &reason.0)
     }
 
     /// The type, if it looks like one.

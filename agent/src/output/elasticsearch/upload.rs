@@ -95,8 +95,6 @@ impl Upload {
     /// Halves a request that is refused whole, until the document at fault is alone.
     fn send_rest(&mut self, host: &Lease) -> Result<(), Setback> {
         let mut max_bytes = host.max_request_bytes();
-        // Whether this host has shown that it does not refuse everything.
-        let mut is_proven = false;
         // Where the runs end that are still to be sent, the nearest last.
         let mut ends = vec![self.bulk.count()];
         while let Some(&end) = ends.last() {
@@ -117,13 +115,12 @@ impl Upload {
                 }
                 continue;
             } else {
-                if !is_proven {
-                    let probe = self.bulk.probe(run.start);
-                    items_of(&self.post(host, &probe, 1, Compression::none())?, host, 1)?;
-                }
+                // The host may have begun to refuse everything since its last answer.
+                let probe = self.bulk.probe(run.start);
+                items_of(&self.post(host, &probe, 1, Compression::none())?, host, 1)?;
                 (self.receipt).reject(self.bulk.record(run.start), answer.rejection(bytes));
             }
-            (self.next, is_proven) = (run.end, true);
+            self.next = run.end;
             host.note_success();
             host.limit_request_bytes(max_bytes);
         }
