@@ -142,6 +142,49 @@ fn an_event_that_lacks_a_field_of_the_path_is_rejected() {
 }
 
 #[test]
+fn a_file_in_a_folders_place_rejects_only_if_the_event_named_it() {
+    let sandbox = sandbox("path: 'out/%{+yyyy/MM}/%{message}/log'", 2);
+    sandbox.write("out", "");
+    let agent = sandbox.start();
+    wait_until("the cause is named", || {
+        agent.log().contains("Not a directory")
+    });
+    assert_eq!(agent.metric("spoolship_output_rejected_events_total"), 0.0);
+    drop(agent);
+
+    let outputs = "[{name: out, file: {path: '%{message}/log'}}]";
+    sandbox.configure(FILES, outputs, "");
+    sandbox.append("logs/a.log", "out\nlast\n");
+    sandbox.run_once();
+    let letters = sandbox.expect_exit(0, "dead-letters list --data-dir data -o json");
+    let letters = parse_lines(&letters.stdout);
+    assert_eq!(letters.len(), 1);
+    assert_eq!(letters[0]["detail"], "out is not a folder");
+    assert!(sandbox.path("last/log").exists());
+}
+
+#[test]
+fn a_path_that_an_input_reads_is_refused_in_either_spelling() {
+    let sandbox = Sandbox::new(FILES, TO_FILE);
+    let here = sandbox.path("").canonicalize().unwrap();
+    for (files, path, code) in [
+        ("paths: ['HERE/logs/*.log']", "logs/x.log", 2),
+        ("paths: ['logs/*.log']", "HERE/logs/x.log", 2),
+        ("paths: ['./logs/*.log']", "logs/x.log", 2),
+        ("paths: ['HERE/logs/*'], exclude: [x.log]", "logs/x.log", 0),
+        ("paths: ['**/*.log'], exclude: [out/*]", "out/x.log", 0),
+    ] {
+        let inputs = format!("[{{name: in, files: {{{files}}}}}]");
+        let outputs = format!("[{{name: out, file: {{path: '{path}'}}}}]");
+        let [inputs, outputs] =
+            [inputs, outputs].map(|t| t.replace("HERE", here.to_str().unwrap()));
+        sandbox.configure(&inputs, &outputs, "");
+        let said = stderr(&sandbox.expect_exit(code, "check pipeline.yaml"));
+        assert_eq!(said.contains("would loop"), code == 2, "{said}");
+    }
+}
+
+#[test]
 fn two_writers_share_a_file_and_its_rotation() {
     let outputs = "[{name: a, file: {path: out/events.ndjson, maxSize: 16Ki}}, \
                    {name: b, file: {path: 'out/%{none:events}.ndjson', maxSize: 16Ki}}]";

@@ -9,8 +9,8 @@ use super::values::reads;
 use super::{Problems, credentials, kafka_properties, templates};
 use crate::schema::{formats, rules};
 use crate::{
-    FileOutput, Input, KafkaOutput, Output, Partitioning, ShipperPipelineSpec, is_template,
-    parse_duration,
+    FileOutput, FilesInput, Input, KafkaOutput, Output, Partitioning, ShipperPipelineSpec,
+    compile_globs, is_template, parse_duration,
 };
 
 const MAX_BYTES: u128 = 1 << 50;
@@ -115,8 +115,7 @@ fn check_file(file: &FileOutput, path: &str, inputs: &[Input], problems: &mut Pr
             let message = "names a folder: end it with a file's name, such as events.ndjson";
             return problems.add(path, message);
         }
-        let plain = without_dots(&sample);
-        let reads_it = |files| reads(files, Path::new(&sample)) || reads(files, &plain);
+        let reads_it = |files| reads(files, Path::new(&sample)) || reads_respelled(files, &sample);
         if let Some(input) = inputs
             .iter()
             .find(|i| i.files.as_ref().is_some_and(reads_it))
@@ -128,6 +127,24 @@ fn check_file(file: &FileOutput, path: &str, inputs: &[Input], problems: &mut Pr
             return problems.add(path, message);
         }
     }
+}
+
+/// The file output works only outside a cluster, where relative paths start in the working folder.
+fn reads_respelled(files: &FilesInput, path: &str) -> bool {
+    let here = std::env::current_dir().unwrap_or_default();
+    let absolute = here.join(without_dots(path));
+    let mut spellings = vec![absolute.clone()];
+    if let Ok(relative) = absolute.strip_prefix(&here) {
+        spellings.extend([relative.to_owned(), Path::new(".").join(relative)]);
+    }
+    let matches =
+        |glob: &String, path: &PathBuf| compile_globs([glob]).is_ok_and(|glob| glob.is_match(path));
+    let is_read = |path: &PathBuf| {
+        let mut alike = (files.paths.iter()).filter(|g| g.starts_with('/') == path.is_absolute());
+        alike.any(|glob| matches(glob, path))
+    };
+    let is_excluded = |path| files.exclusions().iter().any(|glob| matches(glob, path));
+    spellings.iter().any(is_read) && !spellings.iter().any(is_excluded)
 }
 
 fn without_dots(path: &str) -> PathBuf {

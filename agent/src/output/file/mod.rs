@@ -44,12 +44,29 @@ impl File {
         }
     }
 
-    /// Whether an event has a say in the path's last segment.
-    fn events_name_the_file(&self) -> bool {
-        let from_the_end = self.template.iter().flatten().rev();
-        from_the_end
-            .take_while(|part| !matches!(part, TemplatePart::Literal(text) if text.contains('/')))
-            .any(|part| matches!(part, TemplatePart::Field { .. }))
+    /// For each segment of the path, whether an event has a say in it.
+    fn segments_from_events(&self) -> Vec<bool> {
+        let texts = self.template.iter().flatten().map(|part| match part {
+            TemplatePart::Literal(text) | TemplatePart::Date(text) => text.as_str(),
+            TemplatePart::Field { .. } => "\0",
+        });
+        let shape: String = texts.collect();
+        shape.split('/').map(|text| text.contains('\0')).collect()
+    }
+
+    /// Set if the event's own text names a folder where a file must be, or the other way round.
+    fn rejection(&self, path: &str, error: &io::Error) -> Option<Rejection> {
+        let (path, what) = match error.kind() {
+            io::ErrorKind::IsADirectory => (path, "a folder"),
+            io::ErrorKind::NotADirectory => {
+                let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
+                let is_other = |f: &&str| name::shorten(f).metadata().is_ok_and(|m| !m.is_dir());
+                (folders.find(is_other)?, "not a folder")
+            }
+            _ => return None,
+        };
+        let is_from_event = *self.segments_from_events().get(path.matches('/').count())?;
+        is_from_event.then(|| Rejection::new(Reason::Invalid, &format!("{path} is {what}")))
     }
 
     /// It names the template, since the path that it gave is an event's text.
@@ -76,8 +93,7 @@ impl File {
                 continue;
             };
             let unwritten = indexes.into_iter().skip(stop.lines_written);
-            if stop.error.kind() == io::ErrorKind::IsADirectory && self.events_name_the_file() {
-                let rejection = Rejection::new(Reason::Invalid, &format!("{path} is a folder"));
+            if let Some(rejection) = self.rejection(path, &stop.error) {
                 unwritten.for_each(|index| receipt.reject(index, rejection.clone()));
             } else {
                 receipt.retry(unwritten, &self.failure(&stop.error));
