@@ -17,6 +17,11 @@ const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 static QUEUE: OnceLock<SyncSender<Vec<u8>>> = OnceLock::new();
 static UNWRITTEN_LINES: AtomicUsize = AtomicUsize::new(0);
 
+/// The number, and the words that agree with it.
+pub fn counted(count: u64, one: &str, several: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { several })
+}
+
 /// Hands lines to a thread of their own, so that a stuck standard error stops nothing else.
 struct Queued;
 

@@ -20,6 +20,7 @@ use spoolship_spool::letters::{Letter, Limits, Store, Usage};
 
 use crate::error::Error;
 use crate::event::EventId;
+use crate::logging::counted;
 use crate::monitoring::lock;
 
 pub use filter::Filter;
@@ -27,6 +28,10 @@ pub use keeper::Keeper;
 
 pub fn folder(data_dir: &Path) -> PathBuf {
     data_dir.join("dead-letters")
+}
+
+pub fn count_in_words(count: u64) -> String {
+    counted(count, "dead letter", "dead letters")
 }
 
 /// The store, as the threads of one process share it.

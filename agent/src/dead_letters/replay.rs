@@ -12,9 +12,10 @@ use spoolship_crds::{Output, ShipperPipeline};
 
 use super::feed::LetterFeed;
 use super::filter::check_name;
-use super::{DeadLetters, Filter};
+use super::{DeadLetters, Filter, count_in_words};
 use crate::delivery::Driver;
 use crate::error::Error;
+use crate::logging::counted;
 use crate::monitoring::{Metrics, lock};
 use crate::output;
 use crate::pipeline::spawn;
@@ -140,8 +141,9 @@ impl Replay<'_> {
             let Some(spec) = self.manifest.spec.outputs.iter().find(|o| o.name == name) else {
                 report.without_output += count;
                 report.problems.push(format!(
-                    "output {name} is not in the manifest; send its {count} dead letters to \
-                     another with --output {name} --to OUTPUT"
+                    "output {name} is not in the manifest; send its {} to another with \
+                     --output {name} --to OUTPUT",
+                    count_in_words(count)
                 ));
                 continue;
             };
@@ -232,13 +234,13 @@ impl Replay<'_> {
 
 impl std::fmt::Display for Report {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (delivered, matched) = (self.delivered, self.matched);
-        write!(f, "Replayed {delivered} of {matched} dead letters")?;
+        let (delivered, matched) = (self.delivered, count_in_words(self.matched));
+        write!(f, "Replayed {delivered} of {matched}")?;
         let staying = [
             (self.rejected, "rejected again"),
             (self.filtered, "filtered out by the processors"),
         ];
         (staying.iter().filter(|(count, _)| *count > 0))
-            .try_for_each(|(count, why)| write!(f, "; {count} stay, {why}"))
+            .try_for_each(|(count, why)| write!(f, "; {}, {why}", counted(*count, "stays", "stay")))
     }
 }

@@ -15,6 +15,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use spoolship_crds::ShipperPipeline;
 use spoolship_spool::LocalDisk;
 
+use super::count_in_words;
 use super::last_run::LastRun;
 use super::replay::{Job, Replay, Turn};
 use super::socket::{self, Answer, Request};
@@ -207,7 +208,7 @@ impl Service {
             }),
         };
         match &answer {
-            Ok(Answer::Purged(count)) => tracing::info!("Purged {count} dead letters"),
+            Ok(Answer::Purged(count)) => tracing::info!("Purged {}", count_in_words(*count)),
             Ok(Answer::Replayed(report)) => tracing::info!("{report}"),
             _ => {}
         }

@@ -7,7 +7,7 @@ use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterV
 
 use super::metrics::Factory;
 use super::{lock, one_line};
-use crate::logging::Throttle;
+use crate::logging::{Throttle, counted};
 use crate::output::{Failure, Fault, Reason};
 
 const LATENCY_BUCKETS_SECONDS: [f64; 13] = [
@@ -149,11 +149,12 @@ impl OutputStatus {
     }
 
     pub fn count_rejected(&self, reasons: impl Iterator<Item = Reason>) {
-        let counted = reasons.inspect(|reason| self.rejected[*reason as usize].inc());
-        if let (count, Some(last)) = counted.fold((0, None), |(n, _), r| (n + 1, Some(r))) {
+        let reasons = reasons.inspect(|reason| self.rejected[*reason as usize].inc());
+        if let (count, Some(last)) = reasons.fold((0, None), |(n, _), r| (n + 1, Some(r))) {
             lock(&self.problem).rejection_warnings.warn(format_args!(
-                "output {}: {count} events were rejected ({}); `spoolship dead-letters list` says why",
+                "output {}: {} rejected ({}); `spoolship dead-letters list` says why",
                 self.name,
+                counted(count, "event was", "events were"),
                 last.name(),
             ));
         }

@@ -9,6 +9,7 @@ use tokio::time::sleep;
 use super::{Mode, Running, Settings};
 use crate::delivery::DeliveryHandle;
 use crate::error::Error;
+use crate::logging::counted;
 use crate::progress;
 
 const POLL: Duration = Duration::from_millis(5);
@@ -114,10 +115,12 @@ pub(super) async fn supervise(
         ),
         (_, Mode::Once | Mode::Drain) => {
             if let count @ 1.. = running.board.rejected_events() {
-                tracing::warn!(
-                    "{count} events were not delivered and became dead letters; see \
-                     `spoolship dead-letters list`"
+                let events = counted(
+                    count,
+                    "event was not delivered and became a dead letter",
+                    "events were not delivered and became dead letters",
                 );
+                tracing::warn!("{events}; see `spoolship dead-letters list`");
             }
             if running.board.backlog_events() > 0 {
                 tracing::warn!("not waiting for outputs that are not required: {backlog}");

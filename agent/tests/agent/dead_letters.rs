@@ -88,6 +88,11 @@ fn a_letter_has_the_original_event_and_says_who_rejected_it_why_and_when() {
     assert_eq!(sandbox.letters(0, &by_id), letters[1..2]);
     assert_eq!(sandbox.letters(0, "list --limit 2"), letters[..2]);
     assert!(sandbox.letters(0, "list --reason mapping").is_empty());
+    assert!(
+        sandbox
+            .letters_error(0, "list --reason mapping")
+            .contains("has others")
+    );
     let table = sandbox.expect_exit(0, "dead-letters list --data-dir data");
     let table = String::from_utf8(table.stdout).unwrap();
     assert!(table.contains(r"\u{1b}[2J\u{202e}\u{7}"), "{table}");

@@ -62,7 +62,10 @@ pub fn list(args: &ListArgs) -> Result<(), Error> {
         args.filter
             .check_output(manifest.as_ref(), outputs.iter())?;
         if args.report.format == ReportFormat::Text {
-            eprintln!("No dead letters");
+            match outputs.is_empty() {
+                true => eprintln!("No dead letters"),
+                false => eprintln!("No dead letters match; the store has others"),
+            }
         }
     }
     Ok(())

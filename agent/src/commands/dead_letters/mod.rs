@@ -14,7 +14,7 @@ use spoolship_spool::LocalDisk;
 use super::print;
 use crate::cli::{DeadLettersCommand, PurgeArgs, ReplayArgs, ReportFormat};
 use crate::dead_letters::socket::{self, Answer, Request};
-use crate::dead_letters::{self, Filter, replay};
+use crate::dead_letters::{self, Filter, count_in_words, replay};
 use crate::error::Error;
 use crate::pipeline::spool_folder;
 
@@ -109,7 +109,7 @@ fn purge(args: &PurgeArgs) -> Result<(), Error> {
         },
     };
     match args.report.format {
-        ReportFormat::Text => print(format_args!("Purged {purged} dead letters")),
+        ReportFormat::Text => print(format_args!("Purged {}", count_in_words(purged))),
         ReportFormat::Json => print(json!({ "purged": purged })),
     }
 }
@@ -154,8 +154,8 @@ fn replay(args: &ReplayArgs) -> Result<(), Error> {
         true => eprintln!("{text}"),
         false => print(text)?,
     }
-    let rejected = (report.last_rejection.iter())
-        .map(|why| format!("{} were rejected again, the last as {why}", report.rejected));
+    let rejected =
+        (report.last_rejection.iter()).map(|why| format!("the last rejection was {why}"));
     let problems: Vec<_> = report.problems.iter().cloned().chain(rejected).collect();
     match problems.is_empty() {
         true => Ok(()),

@@ -33,7 +33,7 @@ fn uses_todays_processors_and_leaves_what_they_filter_out() {
     let output = command.current_dir(sandbox.path("logs")).output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{}", stderr(&output));
-    assert!(report.contains("2 of 3 dead letters; 1 stay"), "{report}");
+    assert!(report.contains("2 of 3 dead letters; 1 stays,"), "{report}");
     assert_eq!(sandbox.messages(), ["line 0", "line 2"]);
     assert_eq!(sandbox.events()[0]["fixed"], "yes");
     assert_eq!(sandbox.letters(0, "list"), before[1..2]);
