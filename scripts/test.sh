@@ -65,6 +65,10 @@ check_go() (
   cd e2e/lab/lumber && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet .
 )
 
+check_python() {
+  "$RUFF_DIR/bin/ruff" check --no-cache e2e && "$RUFF_DIR/bin/ruff" format --no-cache --check e2e
+}
+
 # step NAME COMMAND...
 step() {
   local name=$1 started=$SECONDS
@@ -82,9 +86,10 @@ if is_root; then prepare image; prepare lab; fi
 
 step rustfmt cargo fmt --all --check
 step links scripts/check-links.sh
-if has linters "shellcheck and helm lint"; then
+if has linters "shellcheck, ruff and helm lint"; then
   mapfile -t scripts < <(find . -name target -prune -o -name '*.sh' -print)
   step shellcheck shellcheck --external-sources .ci/run "${scripts[@]}"
+  step ruff check_python
   step "helm lint" helm lint --strict charts/spoolship
 fi
 if command -v go >/dev/null; then step "gofmt and go vet" check_go; else skip "gofmt and go vet" "needs Go"; fi

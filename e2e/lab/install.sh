@@ -4,7 +4,7 @@
 #   install.sh [--check] [build|linters|image|lab]...     default: all
 #
 #   build     pkg-config and OpenSSL's headers, from Debian
-#   linters   Helm and ShellCheck, from conda-forge; needs no root
+#   linters   Helm, ShellCheck and Ruff, from conda-forge; needs no root
 #   image     buildah and CA certificates, from Debian
 #   lab       Kubernetes, Prometheus, Helm, Kafka, OpenSearch, go-lumber, and tools for networks and file systems
 #
@@ -113,6 +113,16 @@ lumber() {
   touch "$LUMBER_DIR/.complete"
 }
 
+# A Python of its own, so that the pinned packages have wheels.
+avro() {
+  conda_packages "$AVRO_DIR" "python=$PYTHON_VERSION" pip
+  [ ! -e "$AVRO_DIR/.has-packages" ] || return 0
+  can_install "PyPI's confluent-kafka and fastavro" "$AVRO_DIR/bin/python" || return 0
+  "$AVRO_DIR/bin/python" -s -m pip install --quiet --root-user-action ignore --no-deps \
+    --only-binary :all: --requirement "$here/avro/requirements.txt" >&2
+  touch "$AVRO_DIR/.has-packages"
+}
+
 # librdkafka links the system's OpenSSL.
 build() {
   pkg-config --exists openssl 2>/dev/null && return
@@ -121,7 +131,10 @@ build() {
   apt_install pkg-config libssl-dev
 }
 
-linters() { conda_packages "$LINTERS_DIR" "kubernetes-helm=$HELM_VERSION" "shellcheck=$SHELLCHECK_VERSION"; }
+linters() {
+  conda_packages "$LINTERS_DIR" "kubernetes-helm=$HELM_VERSION" "shellcheck=$SHELLCHECK_VERSION"
+  conda_packages "$RUFF_DIR" "ruff=$RUFF_VERSION"
+}
 
 image() {
   build
@@ -137,6 +150,7 @@ lab() {
   conda_packages "$SERVERS_DIR" kubernetes-{server,node,client}="$KUBERNETES_VERSION" \
     "prometheus=$PROMETHEUS_VERSION"
   kafka
+  avro
   conda_packages "$OPENSEARCH_DIR" "opensearch=$OPENSEARCH_VERSION"
   lumber
 }

@@ -9,7 +9,7 @@ use spoolship_crds::SchemaRegistry;
 use spoolship_crds::avro::Schema;
 use ureq::RequestBuilder;
 
-use crate::credentials::{self, Rotation};
+use crate::credentials::{self, Rotating};
 use crate::http_client;
 use crate::output::{Failure, Fault};
 
@@ -83,22 +83,21 @@ struct Gathered {
 }
 
 pub struct Registry {
-    spec: SchemaRegistry,
-    rotation: Rotation,
-    client: Option<Client>,
+    url: String,
+    client: Rotating<Client>,
 }
 
 impl Registry {
     pub fn new(spec: &SchemaRegistry) -> Self {
+        let own = spec.clone();
         Self {
-            rotation: Rotation::new(spec.locations()),
-            spec: spec.clone(),
-            client: None,
+            url: spec.url.clone(),
+            client: Rotating::new(spec.locations(), move || Client::new(&own)),
         }
     }
 
     pub fn failure(&self, fault: Fault, words: &str) -> Failure {
-        Failure::new(fault, format!("schema registry {}: {words}", self.spec.url))
+        Failure::new(fault, format!("schema registry {}: {words}", self.url))
     }
 
     pub fn by_id(&mut self, id: u32) -> Result<Fetched, Error> {
@@ -188,16 +187,10 @@ impl Registry {
         schema: Option<&str>,
         absent: &[u64],
     ) -> Result<T, Error> {
-        if self.rotation.has_changed() {
-            self.client = None;
-        }
-        let client = match &mut self.client {
-            Some(client) => client,
-            none => none.insert(Client::new(&self.spec)?),
-        };
-        let url = format!("{}/{path}", self.spec.url.trim_end_matches('/'));
+        let client = self.client.current()?;
+        let url = format!("{}/{path}", self.url.trim_end_matches('/'));
         let (status, body) = client.exchange(&url, schema).map_err(|error| {
-            let Failure { fault, message } = http_client::failure(&self.spec.url, &error);
+            let Failure { fault, message } = http_client::failure(&self.url, &error);
             Failure::new(fault, format!("schema registry {message}"))
         })?;
         if status == 200
@@ -249,6 +242,7 @@ fn subject_path(subject: &str) -> String {
 }
 
 /// With the credentials as they were when it was made.
+#[derive(Clone)]
 struct Client {
     agent: ureq::Agent,
     authorization: Option<String>,

@@ -88,7 +88,7 @@ impl SchemaWatch {
     }
 }
 
-pub(super) struct Subject {
+struct Subject {
     registry: Registry,
     name: String,
     /// With its text.
@@ -97,11 +97,7 @@ pub(super) struct Subject {
 }
 
 impl Subject {
-    pub(super) fn new(
-        spec: &AvroCodec,
-        registry: &SchemaRegistry,
-        topic: &str,
-    ) -> Result<Self, Failure> {
+    fn new(spec: &AvroCodec, registry: &SchemaRegistry, topic: &str) -> Result<Self, Failure> {
         let inline = (spec.schema.clone()).map(|text| Ok((Arc::new(inline_schema(spec)?), text)));
         Ok(Self {
             registry: Registry::new(registry),
@@ -112,7 +108,7 @@ impl Subject {
     }
 
     /// `wait` says whether to go on.
-    pub(super) fn watch(
+    fn watch(
         mut self,
         known: &Mutex<Known>,
         status: &OutputStatus,
@@ -185,5 +181,50 @@ impl Subject {
             ),
         };
         Err(registry.failure(fault, &words))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+    use crate::monitoring::Metrics;
+
+    #[test]
+    fn a_refresh_takes_a_newer_version_and_keeps_the_last_through_an_outage() {
+        let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
+        let registry = SchemaRegistry {
+            url: format!("http://{}", listener.local_addr().expect("an address")),
+            ..SchemaRegistry::default()
+        };
+        let answers = [(503, 0), (200, 1), (503, 0), (200, 2)];
+        std::thread::spawn(move || {
+            for ((status, id), mut socket) in answers.into_iter().zip(listener.incoming().flatten())
+            {
+                let mut head = BufReader::new(&socket).lines().map_while(Result::ok);
+                head.find(String::is_empty);
+                let body = serde_json::json!({"id": id, "schema": "\"string\""});
+                let _ = write!(
+                    socket,
+                    "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{body}"
+                );
+            }
+        });
+        let metrics = Metrics::new("a").expect("metrics");
+        let status = metrics.outputs.status(&spoolship_crds::Output::default());
+        let (known, mut seen) = (Mutex::<Known>::default(), Vec::new());
+        let subject = Subject::new(&AvroCodec::default(), &registry, "logs").expect("a subject");
+        subject.watch(&known, &status, |pause| {
+            let id = lock(&known).clone().and_then(|known| known.ok()?.id);
+            seen.push((id, status.last_error().is_some(), pause > LAST_RETRY_AFTER));
+            seen.len() < answers.len()
+        });
+        let settled = |id| (Some(id), false, true);
+        assert_eq!(
+            seen,
+            [(None, true, false), settled(1), settled(1), settled(2)]
+        );
     }
 }

@@ -213,7 +213,7 @@ impl State {
     }
 }
 
-fn read_head(stream: &mut impl BufRead) -> io::Result<Option<Request>> {
+pub fn read_head(stream: &mut impl BufRead) -> io::Result<Option<Request>> {
     let mut lines = stream.lines();
     let Some(first) = lines.next().transpose()? else {
         return Ok(None);
@@ -246,7 +246,7 @@ fn read_documents(request: &mut Request, mut body: Vec<u8>) {
     request.documents = parse_lines(&body).chunks(2).map(document).collect();
 }
 
-fn write_head(stream: &mut impl Write, status: &str, length: usize) -> io::Result<()> {
+pub fn write_head(stream: &mut impl Write, status: &str, length: usize) -> io::Result<()> {
     let head = format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\n\r\n");
     stream.write_all(head.as_bytes())
 }

@@ -1,6 +1,9 @@
 //! The Kafka output against librdkafka's mock cluster, which can be made to fail on cue.
 //! The destinations suite in `e2e` runs it against Apache Kafka.
 
+mod avro;
+mod registry;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
 use std::net::TcpListener;

@@ -25,6 +25,10 @@ pub fn check(kafka: &KafkaInput, path: &str, problems: &mut Problems) {
                        remove them";
         problems.add(format!("{path}.avro.registry"), message);
     }
+    if registry.is_some() && kafka.avro.as_ref().is_some_and(|it| it.schema.is_some()) {
+        let message = "with a registry each record names its own schema: remove schema or registry";
+        problems.add(format!("{path}.avro"), message);
+    }
     kafka_properties::check_consumer(&kafka.properties, path, problems);
 }
 

@@ -13,6 +13,7 @@ use spoolship_e2e::lines::{Log, Tally};
 use spoolship_e2e::standalone::Standalone;
 use spoolship_e2e::wait::wait_for;
 
+pub mod avro;
 pub mod bad_records;
 mod issuer;
 pub mod outages;

@@ -26,6 +26,7 @@ type Test = (&'static str, fn(&Lab) -> Result<()>);
 const MODULES: &[(&str, &[Test])] = &[
     ("http", http::TESTS),
     ("kafka::records", kafka::records::TESTS),
+    ("kafka::avro", kafka::avro::TESTS),
     ("kafka::security", kafka::security::TESTS),
     ("kafka::topics", kafka::topics::TESTS),
     ("kafka::bad_records", kafka::bad_records::TESTS),
