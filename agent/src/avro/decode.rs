@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
-use spoolship_crds::avro::{Field, Schema, Type, TypeId};
+use spoolship_crds::avro::{Field, Schema, Type, TypeId, Unit};
 
 use super::reader::Reader;
 use super::{decimal, times};
@@ -116,7 +116,10 @@ impl Walk<'_> {
                 write_text(out, &text.ok_or(Undecodable::Invalid("decimal"))?);
             }
             time @ (Type::Date | Type::Time(_) | Type::Timestamp(_) | Type::LocalTimestamp(_)) => {
-                let count = reader.long()?;
+                let count = match time {
+                    Type::Date | Type::Time(Unit::Millis) => reader.int()?.into(),
+                    _ => reader.long()?,
+                };
                 if times::write(out, time, count).is_none() {
                     write_number(out, count);
                 }

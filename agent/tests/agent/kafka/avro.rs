@@ -88,29 +88,6 @@ fn misfits_are_dead_letters_once_even_when_their_batch_is_resent_and_can_be_repl
 }
 
 #[test]
-fn the_size_that_counts_is_the_encoded_records() {
-    let broker = Broker::start();
-    let limit = "properties: {message.max.bytes: '10000'}";
-    let output = |schema| broker.output(&format!("{limit}, {}", with_schema(schema)));
-    let sandbox = Sandbox::new(FILES, &output(NUMBER));
-    sandbox.write("logs/a.log", format!("{:0>20000}\n", 1));
-    sandbox.run_once();
-    assert_eq!(broker.values("logs"), [[2]]);
-
-    sandbox.configure(FILES, &output(TEXT), "");
-    sandbox.append("logs/a.log", format!("x\n{:0>20000}\ny\n", 1));
-    sandbox.run_once();
-    assert_eq!(broker.values("logs")[1..], [b"\x02x", b"\x02y"]);
-    let listed = sandbox.expect_exit(0, "dead-letters list --data-dir data -o json");
-    let letters = parse_lines(&listed.stdout);
-    let detail = letters[0]["detail"].as_str().unwrap();
-    assert!(
-        letters.len() == 1 && detail.contains("20003 bytes"),
-        "{detail}"
-    );
-}
-
-#[test]
 fn an_output_waits_out_its_registry_and_then_no_longer_needs_it() {
     let (broker, registry) = (Broker::start(), Registry::start(None));
     registry.set_trouble(Some("503 Unavailable"));

@@ -5,10 +5,12 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use rdkafka::Message;
 use serde_json::{Value, json};
 use spoolship_e2e::kafka::cluster::{Cluster, Listener::Plaintext};
 use spoolship_e2e::lab::Lab;
 use spoolship_e2e::standalone::Standalone;
+use spoolship_e2e::wait::wait_for;
 
 use super::output;
 use crate::Test;
@@ -21,6 +23,7 @@ pub const TESTS: &[Test] = &[
     ("every_type_comes_back_through_a_registry", |lab| {
         round_trip(lab, true)
     }),
+    ("the_size_that_counts_is_the_encoded_records", sizes),
 ];
 
 const SAMPLES: u64 = 300;
@@ -55,14 +58,14 @@ impl Drop for Peer {
 }
 
 /// Returns its event.
-fn check_one_misfit(pipeline: &Standalone, words: &str) -> Result<Value> {
+fn check_one_letter(pipeline: &Standalone, reason: &str, words: &str) -> Result<Value> {
     let letters = pipeline.dead_letters()?;
     let [letter] = &letters[..] else {
         bail!("there are {} dead letters", letters.len());
     };
     let detail = letter["detail"].as_str().unwrap_or_default();
     ensure!(
-        letter["reason"] == "mapping" && detail.contains(words),
+        letter["reason"] == reason && detail.contains(words),
         "{letter}"
     );
     Ok(letter["event"].clone())
@@ -94,7 +97,42 @@ fn example(lab: &Lab) -> Result<()> {
             && read[1]["message"] == "plain é"
             && read[1]["status"].is_null();
         ensure!(is_right, "{read}");
-        check_one_misfit(pipeline, "field json.status must be null or an int").map(drop)
+        check_one_letter(
+            pipeline,
+            "mapping",
+            "field json.status must be null or an int",
+        )
+        .map(drop)
+    })
+}
+
+/// Two events are equally large, and the schema leaves out the bulk of one.
+fn sizes(lab: &Lab) -> Result<()> {
+    let limit = ["max.message.bytes=100000"];
+    let mut topic = Cluster::start(lab)?.create_topic("avro-sizes", 1, &limit)?;
+    let field = json!({"name": "text", "type": "string", "eventField": "json.text"});
+    let schema = json!({"type": "record", "name": "Log", "fields": [field]}).to_string();
+    let codec = json!({"codec": "Avro", "compression": "None", "avro": {"schema": schema}});
+    let bulk = "x".repeat(200_000);
+    let lines = [
+        json!({"text": "a", "other": bulk}),
+        json!({"text": bulk}),
+        json!({"text": "b"}),
+    ];
+    Standalone::run(|pipeline| {
+        pipeline.configure(json!({
+            "processors": [{"parseJson": {"target": "json"}}],
+            "outputs": [output(Plaintext, &topic.name, codec)],
+        }))?;
+        let mut log = pipeline.log("app")?;
+        for line in lines {
+            log.append_other(&line.to_string())?;
+        }
+        pipeline.spoolship(&["run", "pipeline.yaml", "--once", "--timeout", "90s"])?;
+        wait_for("the records", || topic.fetch())?;
+        let values: Vec<_> = topic.records.iter().flat_map(Message::payload).collect();
+        ensure!(values == [b"\x02a", b"\x02b"], "{values:?}");
+        check_one_letter(pipeline, "too_large", "a value of 200003 bytes").map(drop)
     })
 }
 
@@ -123,7 +161,7 @@ fn round_trip(lab: &Lab, is_framed: bool) -> Result<()> {
         peer.ask(json!(["check_samples", to, is_framed, SAMPLES]))?;
 
         // The record that was cut short is kept as bytes, and so has none of the schema's fields.
-        let cut_short = check_one_misfit(pipeline, "field number is missing")?;
+        let cut_short = check_one_letter(pipeline, "mapping", "field number is missing")?;
         ensure!(
             cut_short["kafka"]["value_base64"].is_string(),
             "{cut_short}"
