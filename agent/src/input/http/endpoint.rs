@@ -12,7 +12,7 @@ use hyper::{Request, Response};
 use prometheus::IntCounter;
 use spoolship_crds::{Acknowledge, HttpInput};
 use tokio::sync::Mutex;
-use tokio::task::{spawn_blocking, unconstrained};
+use tokio::task::{spawn_blocking, unconstrained, yield_now};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::answer::{Outcome, Refusal, Success};
@@ -128,6 +128,8 @@ impl Endpoint {
             () = self.stopping() => return Err(Refusal::for_now(Outcome::Unavailable, STOPPING)),
             received = self.receive(upload, content, sender) => received?,
         };
+        // Requests that have come together reach the spool together, and share its next sync.
+        yield_now().await;
         let (events, inlet) = (parcel.count(), &self.surroundings.inlet);
         let ticket = inlet.submit(parcel, permit, acknowledge, WhenFull::Refuse);
         Err(match timeout(self.timeout, ticket).await {

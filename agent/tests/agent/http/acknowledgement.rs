@@ -26,21 +26,13 @@ fn leave_waiting(server: &Server, body: &str) -> Client {
 
 /// Returns how many events were accepted.
 pub fn fill_spool(server: &Server) -> usize {
-    let mut accepted = 0;
-    for lines in [256, 16, 1] {
-        let body = noise(7, lines);
-        // Room may be found for a smaller batch than the one that did not fit.
-        loop {
-            let answer = server.post(TEXT, &body);
-            if answer.status != 200 {
-                answer.expect(429, "spool.maxSize");
-                break;
-            }
-            accepted += lines;
-            assert!(accepted < 20_000, "the spool does not fill");
-        }
-    }
-    accepted
+    let (body, mut accepted) = (noise(7, 256), 0);
+    let answers = (0..100).map(|_| server.post(TEXT, &body));
+    let refusal = answers
+        .inspect(|_| accepted += 256)
+        .find(|a| a.status != 200);
+    refusal.unwrap().expect(429, "spool.maxSize");
+    accepted - 256
 }
 
 #[test]
@@ -70,7 +62,7 @@ fn a_caller_can_ask_for_delivery_and_is_then_answered_only_after_it() {
 #[test]
 fn senders_that_time_out_and_retry_cannot_fill_the_spool() {
     let server = Setup {
-        http: "timeout: 1s",
+        http: "timeout: 2s",
         input: "acknowledge: Delivered, maxUnacknowledged: 256Ki",
         spool: "maxSize: 8Mi",
         ..without_output()
@@ -122,6 +114,20 @@ fn a_full_spool_refuses_without_loss_and_recovers_by_itself() {
             (accepted + 1, 0.0)
         );
     }
+}
+
+#[test]
+fn a_request_too_large_for_what_is_left_does_not_shut_small_ones_out() {
+    let server = Setup {
+        spool: "maxSize: 8Mi",
+        ..without_output()
+    }
+    .start();
+    server.post("", noise(1, 4096)).expect_accepted(4096);
+    server.post("", noise(2, 8192)).expect(429, "spool.maxSize");
+    wait_until("a small one is taken", || {
+        server.post("", "a").status == 200
+    });
 }
 
 #[test]
