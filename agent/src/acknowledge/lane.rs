@@ -137,6 +137,8 @@ impl SenderLane {
         if group.is_empty() {
             // Senders are being turned away at the door, so only a look shows that there is room.
             if let Some((_, bytes)) = self.blocked {
+                // A large parcel that has gone must not keep out the small ones that would fit.
+                let bytes = bytes.min(GROUP_BYTES);
                 self.take_note(Blockage::of(spool.find_room(bytes)), Vec::new(), bytes);
             }
             return false;
