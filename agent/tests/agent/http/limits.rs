@@ -154,6 +154,7 @@ fn connections_leave_descriptors_for_log_files() {
     limited
         .args(Agent::ARGUMENTS.split(' '))
         .current_dir(sandbox.path(""));
+    limited.env_remove("RUST_LOG");
     let agent = sandbox.start_with(limited);
     assert!(agent.log().contains("serves only 47 connections"));
     let _clients: Vec<_> = (0..120).map(|_| connect(address)).collect();
