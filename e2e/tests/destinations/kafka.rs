@@ -15,7 +15,7 @@ use spoolship_e2e::wait::wait_for;
 
 pub mod avro;
 pub mod bad_records;
-mod issuer;
+pub mod issuer;
 pub mod outages;
 pub mod records;
 pub mod restarts;

@@ -19,6 +19,7 @@ pub mod groups;
 pub mod positions;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+const PARTITIONS: &str = "/inputs/0/partitions";
 const LAG: &str = "/inputs/0/lagRecords";
 
 /// Reads one topic, in a group of the same name. `settings` are its further fields under `kafka`.
@@ -99,6 +100,12 @@ fn await_status(agent: &Agent, pointer: &str, value: u64) -> Result<Status> {
 fn await_delivered(agent: &Agent, events: u64) -> Result<Status> {
     agent.wait_until("delivery", |status| Ok(status.delivered(0)? >= events))?;
     await_status(agent, LAG, 0)
+}
+
+fn await_progress(agent: &Agent, partitions: u64) -> Result<()> {
+    let goal = await_status(agent, PARTITIONS, partitions)?.delivered(0)? + 300;
+    let reached = agent.wait_until("deliveries", |status| Ok(status.delivered(0)? >= goal));
+    reached.map(drop)
 }
 
 fn await_error(agent: &Agent, words: &str) -> Result<()> {

@@ -123,3 +123,35 @@ fn nearest((topic, number): &Name, given: i64, held: Range<i64>) -> i64 {
     }
     offset
 }
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::ClientConfig;
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+    use super::*;
+    use crate::kafka::Cluster;
+
+    #[test]
+    fn a_probe_calls_the_rest_empty_only_if_it_saw_the_end() {
+        let broker = MockCluster::new(1).unwrap();
+        broker.create_topic("raw", 1, 1).unwrap();
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", broker.bootstrap_servers());
+        let producer: BaseProducer = config.create().unwrap();
+        (producer.send(BaseRecord::<str, _>::to("raw").payload("one"))).unwrap();
+        producer.flush(10 * TIMEOUT).unwrap();
+
+        let spec = KafkaInput {
+            group: "shipper".into(),
+            ..KafkaInput::default()
+        };
+        let access = Cluster::new(&[broker.bootstrap_servers()], None, None).access();
+        let client = Client::new(access.unwrap(), &spec).unwrap();
+        let is_empty_from = |offset| client.is_empty_from(&spec, &("raw".into(), 0), offset);
+        assert!((0..10).any(|_| is_empty_from(1)));
+        assert!(!is_empty_from(0));
+        assert!(!is_empty_from(2), "out of range");
+    }
+}

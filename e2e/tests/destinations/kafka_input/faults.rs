@@ -1,4 +1,4 @@
-//! Refusals, a blocked output and bad records.
+//! Refusals, a killed broker, a blocked output and bad records.
 
 use anyhow::{Result, ensure};
 use base64::Engine;
@@ -11,11 +11,13 @@ use spoolship_e2e::standalone::Standalone;
 
 use super::*;
 use crate::Test;
+use crate::kafka::issuer::{self, Issuer};
 use crate::kafka::security::with_password;
 
 #[rustfmt::skip]
 pub const TESTS: &[Test] = &[
     ("each_refusal_shows_until_it_is_put_right", refusals),
+    ("reading_outlasts_tokens_and_a_killed_leader", failover),
     ("a_blocked_output_keeps_the_group_and_shows_the_lag", backpressure),
     ("undecodable_records_are_kept_and_stop_nothing", undecodable),
 ];
@@ -43,6 +45,40 @@ fn refusals(lab: &Lab) -> Result<()> {
         agent.wait_until("no error", |s| Ok(s.0["inputs"][0]["lastError"].is_null()))?;
         ensure!(!agent.all_it_says()?.contains(PASSWORD));
         check_numbers(&events(pipeline)?, 0..10)
+    })
+}
+
+fn failover(lab: &Lab) -> Result<()> {
+    let (cluster, issuer, name) = (Cluster::start(lab)?, Issuer::start()?, "in-failover");
+    cluster.allow(issuer::CLIENT, name, "read")?;
+    cluster.allow_group(issuer::CLIENT, name)?;
+    let topic = cluster.create_topic(name, 3, &[])?;
+    Standalone::run(|pipeline| {
+        let client = json!({
+            "tokenUrl": issuer.url,
+            "clientId": issuer::CLIENT,
+            "clientSecret": {"file": pipeline.write("secret", issuer::SECRET)?},
+            "scope": issuer::SCOPE,
+        });
+        let settings = json!({
+            "brokers": SaslTls.brokers(),
+            "tls": {"ca": {"file": cluster.ca_file()}},
+            "sasl": {"mechanism": "OAuthBearer", "oauth": client},
+            "properties": {},
+        });
+        configure(pipeline, input(name, settings))?;
+        let agent = pipeline.start()?;
+        let ((), sent) = Sender::new(name, 3, &[])?.under_load(|| {
+            await_progress(&agent, 3)?;
+            cluster.kill(topic.leader(0)?)?;
+            // The sender waits for every partition, so this takes a new leader.
+            await_progress(&agent, 3)
+        })?;
+        await_delivered(&agent, sent)?;
+        agent.wait_until("no error", |s| Ok(s.0["inputs"][0]["lastError"].is_null()))?;
+        ensure!(issuer.tokens().len() > 1, "the token was not renewed");
+        Cluster::start(lab)?;
+        check_numbers(&events(pipeline)?, 0..sent)
     })
 }
 

@@ -25,8 +25,6 @@ pub const TESTS: &[Test] = &[
     ("a_queue_between_two_agents_keeps_every_field", queue),
 ];
 
-const PARTITIONS: &str = "/inputs/0/partitions";
-
 /// A record that is committed too early is never read again, so every record is a promise.
 fn kills(lab: &Lab, topic: &str, mode: fn(Value) -> Kills) -> Result<()> {
     Cluster::start(lab)?.create_topic(topic, 4, &[])?;
@@ -41,12 +39,6 @@ fn kills(lab: &Lab, topic: &str, mode: fn(Value) -> Kills) -> Result<()> {
             Ok(())
         })
     })
-}
-
-fn await_progress(agent: &Agent, partitions: u64) -> Result<()> {
-    let goal = await_status(agent, PARTITIONS, partitions)?.delivered(0)? + 300;
-    let reached = agent.wait_until("deliveries", |status| Ok(status.delivered(0)? >= goal));
-    reached.map(drop)
 }
 
 fn check_order(events: &[Value]) -> Result<()> {

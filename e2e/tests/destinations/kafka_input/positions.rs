@@ -90,7 +90,7 @@ fn pattern(lab: &Lab) -> Result<()> {
         configure(pipeline, input("in-match", settings))?;
         let agent = pipeline.start()?;
         let status = await_status(&agent, LAG, 0)?;
-        ensure!(status.number("/inputs/0/partitions")? == 1, "{}", status.0);
+        ensure!(status.number(PARTITIONS)? == 1, "{}", status.0);
         near_miss.send(205..210)?;
         old.send(0..5)?;
         create("in-match-22", 5..10)?;
