@@ -28,9 +28,12 @@ const ENDS_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a partition may be behind and get nothing before the rest is suspected to be a gap.
 const PROBE_AFTER: Duration = Duration::from_secs(5);
 
+/// The partitions that were located, and why the others were not.
+type Found = (Vec<(Name, Location)>, KafkaResult<()>);
+
 #[derive(Default)]
 pub struct Bookkeeper {
-    locating: Errand<(Vec<(Name, Location)>, KafkaResult<()>)>,
+    locating: Errand<Found>,
     committing: Errand<KafkaResult<Offsets>>,
     ends: Errand<KafkaResult<Offsets>>,
     probing: Errand<Option<(Claim, Range<i64>)>>,
