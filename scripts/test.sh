@@ -62,7 +62,9 @@ check_generated() {
 }
 
 check_go() (
-  cd e2e/lab/lumber && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet .
+  for module in e2e/lab/lumber e2e/lab/rabbitmq/client; do
+    (cd "$module" && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet .) || exit
+  done
 )
 
 check_python() {

@@ -21,6 +21,9 @@ RUFF_DIR=$SPOOLSHIP_CACHE/ruff-$RUFF_VERSION
 AVRO_DIR=$SPOOLSHIP_CACHE/avro-$PYTHON_VERSION-$(sha256sum <"$(dirname "${BASH_SOURCE[0]}")/avro/requirements.txt" | cut -c-12)
 export AVRO_DIR RUFF_DIR
 DEBIAN_DIR=$SPOOLSHIP_CACHE/debian
+export RABBITMQ_DIR=$SPOOLSHIP_CACHE/debian-rabbitmq
+AMQP_CLIENT_DIR=$SPOOLSHIP_CACHE/amqp-client-$(cat "$(dirname "${BASH_SOURCE[0]}")"/rabbitmq/client/{go.mod,main.go} | sha256sum | cut -c-12)
+export AMQP_CLIENT_DIR
 LUMBER_DIR=$SPOOLSHIP_CACHE/lumber-$(cat "$(dirname "${BASH_SOURCE[0]}")"/lumber/{go.mod,main.go} | sha256sum | cut -c-12)
 
 export PATH=$LINTERS_DIR/bin:$SERVERS_DIR/bin:$LUMBER_DIR:$DEBIAN_DIR/bin:$DEBIAN_DIR/usr/bin:$DEBIAN_DIR/usr/sbin:$PATH:/usr/sbin:/sbin

@@ -6,7 +6,8 @@
 #   build     pkg-config and OpenSSL's headers, from Debian
 #   linters   Helm, ShellCheck and Ruff, from conda-forge; needs no root
 #   image     buildah and CA certificates, from Debian
-#   lab       Kubernetes, Prometheus, Helm, Kafka, OpenSearch, go-lumber, and tools for networks and file systems
+#   lab       Kubernetes, Prometheus, Helm, Kafka, OpenSearch, RabbitMQ, go-lumber, and tools for
+#             networks and file systems
 #
 # --check installs nothing. Exit 3 means that something is missing, which standard output names.
 set -euo pipefail
@@ -16,6 +17,8 @@ here=$(dirname "$(realpath "$0")")
 
 # Unpacked into the cache. Installing them would start services and displace Docker's containerd.
 UNPACKED_PACKAGES=(etcd-server containerd runc containernetworking-plugins busybox-static)
+RABBITMQ_PACKAGES=(rabbitmq-server
+  erlang-{base,asn1,crypto,eldap,inets,mnesia,os-mon,parsetools,public-key,runtime-tools,ssl,syntax-tools,tools,xmerl})
 
 check_only=false
 missing=()
@@ -69,18 +72,21 @@ system_packages() {
   apt_install "${packages[@]}"
 }
 
+# unpacked_packages FOLDER PACKAGE...
 unpacked_packages() {
-  [ ! -e "$DEBIAN_DIR/.complete" ] || return 0
-  can_install "Debian's ${UNPACKED_PACKAGES[*]}" root apt-get || return 0
+  local dir=$1 package
+  shift
+  [ ! -e "$dir/.complete" ] || return 0
+  can_install "Debian's $*" root apt-get || return 0
   apt_update
-  rm -rf "$DEBIAN_DIR"
-  mkdir -p "$DEBIAN_DIR"
-  (cd "$DEBIAN_DIR" && apt-get download -qq -o APT::Sandbox::User=root "${UNPACKED_PACKAGES[@]}") >&2
-  for package in "$DEBIAN_DIR"/*.deb; do
-    dpkg-deb --extract "$package" "$DEBIAN_DIR"
+  rm -rf "$dir"
+  mkdir -p "$dir"
+  (cd "$dir" && apt-get download -qq -o APT::Sandbox::User=root "$@") >&2
+  for package in "$dir"/*.deb; do
+    dpkg-deb --extract "$package" "$dir"
     rm "$package"
   done
-  touch "$DEBIAN_DIR/.complete"
+  touch "$dir/.complete"
 }
 
 conda_packages() {
@@ -123,6 +129,15 @@ avro() {
   touch "$AVRO_DIR/.has-packages"
 }
 
+rabbitmq() {
+  unpacked_packages "$RABBITMQ_DIR" "${RABBITMQ_PACKAGES[@]}"
+  [ ! -e "$AMQP_CLIENT_DIR/.complete" ] || return 0
+  system_packages go=golang-go
+  can_install "RabbitMQ's Go client" go || return 0
+  (cd "$here/rabbitmq/client" && CGO_ENABLED=0 go build -buildvcs=false -o "$AMQP_CLIENT_DIR/amqp-client" .) >&2
+  touch "$AMQP_CLIENT_DIR/.complete"
+}
+
 # librdkafka links the system's OpenSSL.
 build() {
   pkg-config --exists openssl 2>/dev/null && return
@@ -146,13 +161,14 @@ lab() {
   system_packages ip=iproute2 iptables=iptables conntrack=conntrack dnsmasq=dnsmasq-base \
     curl=curl openssl=openssl pgrep=procps javac=default-jdk-headless \
     mkfs.xfs=xfsprogs mkfs.btrfs=btrfs-progs mkfs.ext4=e2fsprogs
-  unpacked_packages
+  unpacked_packages "$DEBIAN_DIR" "${UNPACKED_PACKAGES[@]}"
   conda_packages "$SERVERS_DIR" kubernetes-{server,node,client}="$KUBERNETES_VERSION" \
     "prometheus=$PROMETHEUS_VERSION"
   kafka
   avro
   conda_packages "$OPENSEARCH_DIR" "opensearch=$OPENSEARCH_VERSION"
   lumber
+  rabbitmq
 }
 
 groups=()
