@@ -1,6 +1,7 @@
 //! `spoolship`: reads logs, spools them to disk, and delivers them.
 
 mod acknowledge;
+mod amqp;
 mod avro;
 mod cli;
 mod clock;

@@ -1,5 +1,6 @@
 //! Where events come from.
 
+mod amqp;
 mod beats;
 pub mod descriptors;
 mod http;

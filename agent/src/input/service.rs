@@ -57,6 +57,6 @@ pub fn build(
 
         InputKind::Kafka(spec) => Box::new(super::kafka::Kafka::new(spec, surroundings())),
 
-        InputKind::Amqp(_) => return Ok(None),
+        InputKind::Amqp(spec) => Box::new(super::amqp::Amqp::new(spec, surroundings())),
     }))
 }

@@ -1,5 +1,6 @@
 //! Destinations. Each only sends and reports; retry, order, timeouts and cursors are in `delivery`.
 
+mod amqp;
 mod avro;
 mod elasticsearch;
 mod file;
@@ -92,6 +93,8 @@ pub fn build(spec: &spoolship_crds::Output, status: &Arc<OutputStatus>) -> Optio
         }
 
         OutputKind::Logstash(relay) => Box::new(logstash::Logstash::new(relay, spec.timeout())),
+
+        OutputKind::Amqp(broker) => Box::new(amqp::Amqp::new(spec, broker, status.clone())),
 
         OutputKind::File(file) => Box::new(file::File::new(file)),
         OutputKind::Stdout(_) => Box::new(stdout::Stdout::default()),

@@ -128,12 +128,20 @@ impl Records {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
-        self.entries.iter().map(|entry| Record {
+        self.entries.iter().map(|entry| self.record(entry))
+    }
+
+    pub fn get(&self, index: u32) -> Option<Record<'_>> {
+        Some(self.record(self.entries.get(index as usize)?))
+    }
+
+    fn record(&self, entry: &Entry) -> Record<'_> {
+        Record {
             id: entry.id,
             source_key: &self.source_keys[entry.source],
             value: &self.lines[entry.value.clone()],
             field_text: &self.field_text,
             fields: &self.fields[entry.fields.clone()],
-        })
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod amqp;
 mod beats;
 mod bulk_server;
 mod certificates;

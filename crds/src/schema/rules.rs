@@ -48,9 +48,10 @@ pub const OWN_ANNOTATIONS: Rule = Rule {
 
 pub const ONE_OUTPUT_KIND: Rule = Rule {
     cel: "(has(self.kafka) ? 1 : 0) + (has(self.elasticsearch) ? 1 : 0) \
-          + (has(self.logstash) ? 1 : 0) + (has(self.file) ? 1 : 0) + (has(self.stdout) ? 1 : 0) == 1",
-    message: "set exactly one of kafka, elasticsearch, logstash, file and stdout; for the last \
-              write stdout: {}",
+          + (has(self.logstash) ? 1 : 0) + (has(self.amqp) ? 1 : 0) \
+          + (has(self.file) ? 1 : 0) + (has(self.stdout) ? 1 : 0) == 1",
+    message: "set exactly one of kafka, elasticsearch, logstash, amqp, file and stdout; for the \
+              last write stdout: {}",
 };
 
 pub const NO_FILE_OUTPUT: Rule = Rule {
@@ -297,6 +298,28 @@ pub const OAUTH_FIELDS: Rule = Rule {
 pub const TOKEN_TLS: Rule = Rule {
     cel: "!has(self.tls) || !self.tokenUrl.startsWith('http:')",
     message: "tls has no effect on an http:// tokenUrl: write https://, or remove tls",
+};
+
+pub const AMQP_LOGIN: Rule = Rule {
+    cel: "has(self.username) ? has(self.password) \
+          : !has(self.password) && has(self.tls) && has(self.tls.certificate)",
+    message: "set username and password, or neither and log in with tls.certificate",
+};
+
+pub const AMQP_TLS: Rule = Rule {
+    cel: "!has(self.tls) || !self.urls.exists(url, url.startsWith('amqp:'))",
+    message: "tls has no effect on an amqp:// URL: write amqps://, or remove tls",
+};
+
+pub const AMQP_ROUTE: Rule = Rule {
+    cel: "has(self.exchange) || has(self.routingKey)",
+    message: "set exchange, routingKey or both; routingKey alone names a queue",
+};
+
+pub const NACK_NEEDS_DELIVERED: Rule = Rule {
+    cel: "!has(self.amqp) || !has(self.amqp.onRejected) || self.amqp.onRejected != 'Nack' \
+          || !has(self.acknowledge) || self.acknowledge == 'Delivered'",
+    message: "onRejected: Nack needs acknowledge: Delivered, since Spooled answers before any output does",
 };
 
 pub const SEARCH_TLS: Rule = Rule {

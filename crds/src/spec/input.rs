@@ -19,6 +19,7 @@ const END_OF_SINCE_NS: i64 = 7_258_118_400_000_000_000;
 /// A source of events: a name and exactly one kind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = rule(rules::NACK_NEEDS_DELIVERED))]
 #[schemars(transform = rule(rules::ONE_INPUT_KIND))]
 #[schemars(transform = rule(rules::NO_SENDER), transform = rule(rules::METRICS_PORT))]
 pub struct Input {

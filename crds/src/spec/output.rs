@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BasicAuth, ClientTls, Condition, KafkaOutput, Location, Processor, SecretSource, duration_or,
-    quantity_or,
+    AmqpOutput, BasicAuth, ClientTls, Condition, KafkaOutput, Location, Processor, SecretSource,
+    duration_or, quantity_or,
 };
 use crate::schema::{each, formats, rule, rules, text};
 
@@ -34,7 +34,7 @@ pub struct Output {
     #[schemars(length(max = 16))]
     pub processors: Vec<Processor>,
     /// How many batches may be unanswered at once, from 1 to 256. With 1, delivery is synchronous
-    /// and strictly ordered. Default: 256 for kafka, 4 for each address of the others.
+    /// and strictly ordered. Default: 256 for kafka, 4 for amqp and for each address of the others.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 256))]
     pub max_in_flight: Option<i32>,
@@ -56,6 +56,9 @@ pub struct Output {
     /// Sends events to Logstash's beats input.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logstash: Option<LogstashOutput>,
+    /// Publishes events to RabbitMQ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub amqp: Option<AmqpOutput>,
     /// Appends JSON lines to a file. Outside a cluster only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<FileOutput>,
@@ -69,6 +72,7 @@ pub enum OutputKind<'a> {
     Kafka(&'a KafkaOutput),
     Elasticsearch(&'a ElasticsearchOutput),
     Logstash(&'a LogstashOutput),
+    Amqp(&'a AmqpOutput),
     File(&'a FileOutput),
     Stdout(&'a StdoutOutput),
 }
@@ -80,6 +84,7 @@ impl Output {
             self.kafka.as_ref().map(OutputKind::Kafka),
             self.elasticsearch.as_ref().map(OutputKind::Elasticsearch),
             self.logstash.as_ref().map(OutputKind::Logstash),
+            self.amqp.as_ref().map(OutputKind::Amqp),
             self.file.as_ref().map(OutputKind::File),
             self.stdout.as_ref().map(OutputKind::Stdout),
         ];
@@ -107,6 +112,7 @@ impl Output {
             Some(OutputKind::Logstash(logstash)) => {
                 logstash.tls.iter().flat_map(ClientTls::locations).collect()
             }
+            Some(OutputKind::Amqp(amqp)) => amqp.access.locations(),
             Some(OutputKind::File(_) | OutputKind::Stdout(_)) | None => Vec::new(),
         }
     }

@@ -47,7 +47,15 @@ impl<'a> Review<'a> {
         self.problems.require(holds, path, rule);
     }
 
+    fn amqp(&mut self, access: &crate::AmqpAccess, path: &str) {
+        self.secret(access.password.as_ref(), &format!("{path}.password"));
+        self.tls(access.tls.as_ref(), path);
+    }
+
     fn input(&mut self, input: &Input, path: &str) {
+        if let Some(amqp) = &input.amqp {
+            self.amqp(&amqp.access, &format!("{path}.amqp"));
+        }
         if let Some(beats) = &input.beats {
             self.server_tls(beats.tls.as_ref(), &format!("{path}.beats"));
         }
@@ -91,6 +99,9 @@ impl<'a> Review<'a> {
             let is_plain = search.urls.iter().any(|url| url.starts_with("http:"));
             self.require(search.tls.is_none() || !is_plain, &path, rules::SEARCH_TLS);
             self.tls(search.tls.as_ref(), &path);
+        }
+        if let Some(amqp) = &output.amqp {
+            self.amqp(&amqp.access, &format!("{path}.amqp"));
         }
         if let Some(logstash) = &output.logstash {
             self.tls(logstash.tls.as_ref(), &format!("{path}.logstash"));

@@ -26,6 +26,7 @@ pub fn check(spec: &ShipperPipelineSpec, checker: &mut Checker, problems: &mut P
             problems.add(&path, rules::ONE_INPUT_KIND.message);
         }
         super::credentials::check_input(input, &path, problems);
+        super::amqp::check_input(input, &path, problems);
         if let Some(containers) = &input.containers {
             let path = format!("{path}.containers");
             if prints && containers.includes_agent_logs() {

@@ -1,6 +1,7 @@
 //! Validation: first against the schema, then by rules that compare values, and for the operator
 //! by what a pod can mount.
 
+mod amqp;
 mod avro;
 mod beats;
 mod cluster;

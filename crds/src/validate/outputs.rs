@@ -34,6 +34,9 @@ pub fn check(spec: &ShipperPipelineSpec, checker: &mut Checker, problems: &mut P
             let path = format!("{path}.elasticsearch.index");
             templates::check_name(&search.index, formats::INDEX, &path, checker, problems);
         }
+        if let Some(amqp) = &output.amqp {
+            super::amqp::check_output(amqp, &format!("{path}.amqp"), checker, problems);
+        }
         if let Some(file) = &output.file {
             let path = format!("{path}.file");
             check_file(file, &path, &spec.inputs, problems);

@@ -11,6 +11,7 @@ use spoolship_e2e::agent;
 use spoolship_e2e::lab::Lab;
 use spoolship_e2e::suite::{self, Need};
 
+mod amqp;
 mod beats;
 mod http;
 mod kafka;
@@ -24,6 +25,10 @@ type Test = (&'static str, fn(&Lab) -> Result<()>);
 
 #[rustfmt::skip]
 const MODULES: &[(&str, &[Test])] = &[
+    ("amqp::input", amqp::input::TESTS),
+    ("amqp::output", amqp::output::TESTS),
+    ("amqp::access", amqp::access::TESTS),
+    ("amqp::outages", amqp::outages::TESTS),
     ("http", http::TESTS),
     ("kafka::records", kafka::records::TESTS),
     ("kafka::avro", kafka::avro::TESTS),

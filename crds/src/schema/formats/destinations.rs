@@ -56,6 +56,59 @@ pub const URL: Format = Format {
     ],
 };
 
+/// Its length also keeps the vhost within the protocol's limit.
+pub const AMQP_URL: Format = Format {
+    max_length: 255,
+    tests: &[
+        (
+            Require("^amqps?://"),
+            "write a URL that starts with amqp:// or amqps://",
+        ),
+        (
+            Forbid("@"),
+            "a URL must not hold credentials: use username and password",
+        ),
+        (
+            Require(concat!(
+                "^amqps?://",
+                host!(),
+                "(",
+                port!(),
+                ")?(/([-A-Za-z0-9._~]|%[0-9A-Fa-f]{2})*)?$"
+            )),
+            "write one URL with a host and perhaps a port and a vhost, such as \
+             amqp://rabbitmq:5672/logs; write a / in the vhost as %2F",
+        ),
+    ],
+};
+
+pub const QUEUE: Format = Format {
+    max_length: 255,
+    tests: &[IS_ONE_LINE],
+};
+
+pub const EXCHANGE: Format = Format {
+    tests: &[(
+        IS_ONE_LINE.0,
+        "write a name without control characters; for the default exchange leave the field out",
+    )],
+    ..QUEUE
+};
+
+pub const ROUTING_KEY: Format = Format {
+    max_length: 1024,
+    tests: &[(
+        IS_NOT_EMPTY,
+        "write a key that is not empty, such as logs.%{kubernetes.namespace}, or leave it out",
+    )],
+};
+
+/// What a [`ROUTING_KEY`] gives.
+pub const ROUTING_KEY_TEXT: Format = Format {
+    tests: &[],
+    ..QUEUE
+};
+
 const TOPIC_LETTERS: &str = "use letters, digits, dots, underscores and hyphens, such as logs";
 const IS_NOT_DOTS: (Test, &str) = (
     Forbid(r"^\.\.?$"),
