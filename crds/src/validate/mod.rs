@@ -6,6 +6,7 @@ mod avro;
 mod beats;
 mod cluster;
 mod credentials;
+mod feedback;
 mod http;
 mod inputs;
 mod kafka_input;

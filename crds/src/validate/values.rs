@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::shape::Checker;
-use super::{Problems, inputs, network, outputs, processors};
+use super::{Problems, feedback, inputs, network, outputs, processors};
 use crate::schema::{formats, rules};
 use crate::{
     AgentSpec, FilesInput, FreeSpace, Resources, ShipperPipeline, SpoolSpec, compile_globs,
@@ -19,6 +19,7 @@ pub fn check(pipeline: &ShipperPipeline, checker: &mut Checker) -> Problems {
     network::check(&pipeline.spec, &mut problems);
     processors::check(&pipeline.spec, checker, &mut problems);
     outputs::check(&pipeline.spec, checker, &mut problems);
+    feedback::check(&pipeline.spec, &mut problems);
     check_spool(&pipeline.spec.spool, &mut problems);
     check_agent(&pipeline.spec.agent, &mut problems);
     check_resources(&pipeline.spec.agent.resources, &mut problems);

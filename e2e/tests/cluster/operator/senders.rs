@@ -19,6 +19,8 @@ const NAME: &str = "events";
 const TOKEN: &str = "a-senders-token";
 /// Each has a connection of its own, which a Service that ignored nodes would route at random.
 const REQUESTS: usize = 10;
+/// curl's exit codes for a connection that was refused or timed out.
+const NO_CONNECTION: [&str; 2] = ["7", "28"];
 
 /// The message of an event, and its `host.name`.
 type Events = BTreeSet<(String, String)>;
@@ -58,10 +60,16 @@ pub fn curl_reaches_the_agent_of_its_own_node(lab: &Lab) -> Result<()> {
     pipeline.edit(json!({
         "inputs": [{"name": "low", "http": {"port": 80}, "acknowledge": "Delivered"}],
         "agent": {"nodeSelector": {"kubernetes.io/hostname": served}},
-        "service": {"internalTrafficPolicy": "Cluster"},
     }))?;
     pipeline.wait_for_reason("RolledOut", "1 of 1")?;
     curl.origin = "http://api.lab:80";
+    curl.wait_for_status(served, 405)?;
+    let answer = curl.run(other, "send || echo $?")?;
+    ensure!(
+        NO_CONNECTION.contains(&answer.trim()),
+        "the sender left its node: {answer}"
+    );
+    pipeline.edit(json!({"service": {"internalTrafficPolicy": "Cluster"}}))?;
     curl.wait_for_status(other, 405)?;
     sent.extend(
         curl.post(other, "Delivered")?
