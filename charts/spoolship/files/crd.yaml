@@ -955,7 +955,264 @@ spec:
                       type: string
                     amqp:
                       description: Consumes RabbitMQ queues.
+                      properties:
+                        codec:
+                          description: 'With Json the fields of a message''s object become the event''s. With Text the message becomes the event''s message. Default: Json.'
+                          enum:
+                          - Json
+                          - Text
+                          type: string
+                        onRejected:
+                          description: 'What the broker is told of a message whose event became a dead letter. Nack gives it to the queue''s dead-letter exchange, and needs acknowledge: Delivered. Default: Ack.'
+                          enum:
+                          - Ack
+                          - Nack
+                          type: string
+                        password:
+                          description: The user's password.
+                          properties:
+                            file:
+                              description: A file. Outside a cluster only.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a path that is not empty and has no control characters
+                                rule: self.matches(r'^[^\x00-\x1f]+$')
+                            secretKeyRef:
+                              description: A key of a Secret in the operator's namespace.
+                              properties:
+                                key:
+                                  description: The key within its data.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                    rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                    rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                              required:
+                              - name
+                              - key
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of secretKeyRef and file
+                            rule: has(self.secretKeyRef) != has(self.file)
+                          - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                            rule: '!has(self.file)'
+                        prefetch:
+                          description: 'How many messages of each queue an agent may hold unacknowledged, from 1 to 65535. Default: 1000.'
+                          format: int32
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                        queues:
+                          description: The queues to consume. The agent does not declare them.
+                          items:
+                            maxLength: 255
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a name that is not empty and has no control characters
+                              rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                        tls:
+                          description: A private authority or a client certificate, for amqps.
+                          properties:
+                            ca:
+                              description: The authorities to trust, in place of the public ones.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            certificate:
+                              description: The client's certificate and its chain. Needs key.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            key:
+                              description: The private key of the client's certificate, as unencrypted PEM.
+                              properties:
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and file
+                                rule: has(self.secretKeyRef) != has(self.file)
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'certificate and key go together: set both or neither; an authority goes in ca'
+                            rule: has(self.certificate) == has(self.key)
+                        urls:
+                          description: Nodes of one cluster, each as amqp://host:port/vhost or amqps://host:port/vhost. One is used at a time. The port and the vhost may be left out.
+                          items:
+                            maxLength: 255
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a URL that starts with amqp:// or amqps://
+                              rule: self.matches(r'^amqps?://')
+                            - message: 'a URL must not hold credentials: use username and password'
+                              rule: '!self.matches(r''@'')'
+                            - message: write one URL with a host and perhaps a port and a vhost, such as amqp://rabbitmq:5672/logs; write a / in the vhost as %2F
+                              rule: self.matches(r'^amqps?://([A-Za-z0-9_][-A-Za-z0-9_.]*|\[[0-9A-Fa-f:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/([-A-Za-z0-9._~]|%[0-9A-Fa-f]{2})*)?$')
+                          maxItems: 8
+                          minItems: 1
+                          type: array
+                        username:
+                          description: The user's name. Without it, the broker takes the user from tls.certificate.
+                          maxLength: 512
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a name that is not empty and has no control characters
+                            rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                      required:
+                      - urls
+                      - queues
                       type: object
+                      x-kubernetes-validations:
+                      - message: set username and password, or neither and log in with tls.certificate
+                        rule: 'has(self.username) ? has(self.password) : !has(self.password) && has(self.tls) && has(self.tls.certificate)'
+                      - message: 'tls has no effect on an amqp:// URL: write amqps://, or remove tls'
+                        rule: '!has(self.tls) || !self.urls.exists(url, url.startsWith(''amqp:''))'
                     beats:
                       description: Takes events from Filebeat and other Beats, in Logstash's place.
                       properties:
@@ -1789,7 +2046,822 @@ spec:
                       type: object
                     kafka:
                       description: Consumes Kafka topics, as a member of a group.
+                      properties:
+                        avro:
+                          description: 'The schema for codec: Avro.'
+                          properties:
+                            registry:
+                              description: A Confluent-style schema registry. Records then start with their schema's id.
+                              properties:
+                                basicAuth:
+                                  description: Authenticates with a name and a password.
+                                  properties:
+                                    password:
+                                      description: 'Where a confidential value is kept: exactly one of these. It is read again when it changes.'
+                                      properties:
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef and file
+                                        rule: has(self.secretKeyRef) != has(self.file)
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                    username:
+                                      description: The user's name.
+                                      maxLength: 512
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a name that is not empty and has no control characters
+                                        rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                                      - message: 'basic authentication forbids a colon in the name: the password goes in password'
+                                        rule: '!self.matches(r'':'')'
+                                  required:
+                                  - username
+                                  - password
+                                  type: object
+                                register:
+                                  description: 'For outputs: adds the inline schema to the subject if it is not there. Default: false.'
+                                  type: boolean
+                                subject:
+                                  description: 'For outputs: the subject that holds the schema. Needed with a templated topic. Default: the topic''s name and -value.'
+                                  maxLength: 512
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a name that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                                tls:
+                                  description: 'TLS towards the registry. Default for https: the public authorities.'
+                                  properties:
+                                    ca:
+                                      description: The authorities to trust, in place of the public ones.
+                                      properties:
+                                        configMapKeyRef:
+                                          description: A key of a ConfigMap in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                        rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                    certificate:
+                                      description: The client's certificate and its chain. Needs key.
+                                      properties:
+                                        configMapKeyRef:
+                                          description: A key of a ConfigMap in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                        rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                    key:
+                                      description: The private key of the client's certificate, as unencrypted PEM.
+                                      properties:
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef and file
+                                        rule: has(self.secretKeyRef) != has(self.file)
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: 'certificate and key go together: set both or neither; an authority goes in ca'
+                                    rule: has(self.certificate) == has(self.key)
+                                url:
+                                  description: The registry's address.
+                                  maxLength: 512
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a URL that starts with http:// or https://
+                                    rule: self.matches(r'^https?://')
+                                  - message: 'a URL must not hold credentials: keep them in a Secret, and write an @ in a path as %40'
+                                    rule: '!self.matches(r''@'')'
+                                  - message: 'write the URL without a ? or # part'
+                                    rule: '!self.matches(r''[?#]'')'
+                                  - message: write one URL with a host and perhaps a port and a path, such as https://search:9200
+                                    rule: self.matches(r'^https?://([A-Za-z0-9_][-A-Za-z0-9_.]*|\[[0-9A-Fa-f:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/([-A-Za-z0-9._~!$&()*+,;=:/]|%[0-9A-Fa-f]{2})*)?$')
+                              required:
+                              - url
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'tls has no effect on an http:// url: write https://, or remove tls'
+                                rule: '!has(self.tls) || !self.url.startsWith(''http:'')'
+                            schema:
+                              description: An Avro schema, as JSON text. Without a registry, records are plain Avro binary.
+                              maxLength: 65536
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set schema or registry
+                            rule: has(self.schema) || has(self.registry)
+                          - message: 'register needs a schema to register: set schema, or remove register'
+                            rule: has(self.schema) || !has(self.registry) || !has(self.registry.register) || !self.registry.register
+                        brokers:
+                          description: Brokers to start from, each as host:port.
+                          items:
+                            maxLength: 259
+                            pattern: ^([A-Za-z0-9_][-A-Za-z0-9_.]*|\[[0-9A-Fa-f:.]+\]):([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])$
+                            type: string
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                        codec:
+                          description: 'With Json or Avro a record''s fields become the event''s, and with Text it becomes the message. Default: Json.'
+                          enum:
+                          - Json
+                          - Text
+                          - Avro
+                          type: string
+                        group:
+                          description: The consumer group, among whose members the partitions are shared.
+                          maxLength: 512
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a name that is not empty and has no control characters
+                            rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                        properties:
+                          additionalProperties:
+                            maxLength: 1024
+                            type: string
+                          description: Further settings of librdkafka. Those that would break the delivery guarantee, hold a credential or run code are refused.
+                          maxProperties: 64
+                          type: object
+                        sasl:
+                          description: Authenticates with SASL.
+                          properties:
+                            mechanism:
+                              description: How to authenticate. Plain sends the password as it is, so use it with tls.
+                              enum:
+                              - Plain
+                              - ScramSha256
+                              - ScramSha512
+                              - OAuthBearer
+                              type: string
+                            oauth:
+                              description: For OAuthBearer.
+                              properties:
+                                clientId:
+                                  description: The client's name at the issuer.
+                                  maxLength: 512
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a name that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                                clientSecret:
+                                  description: 'Where a confidential value is kept: exactly one of these. It is read again when it changes.'
+                                  properties:
+                                    file:
+                                      description: A file. Outside a cluster only.
+                                      maxLength: 1024
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a path that is not empty and has no control characters
+                                        rule: self.matches(r'^[^\x00-\x1f]+$')
+                                    secretKeyRef:
+                                      description: A key of a Secret in the operator's namespace.
+                                      properties:
+                                        key:
+                                          description: The key within its data.
+                                          maxLength: 253
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                            rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                        name:
+                                          description: The object's name.
+                                          maxLength: 253
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                            rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                      required:
+                                      - name
+                                      - key
+                                      type: object
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set exactly one of secretKeyRef and file
+                                    rule: has(self.secretKeyRef) != has(self.file)
+                                  - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                    rule: '!has(self.file)'
+                                scope:
+                                  description: Scopes to ask for, with spaces between.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write scopes in ASCII with one space between them, or leave the field out
+                                    rule: self.matches(r'^[!-~]+( [!-~]+)*$')
+                                tls:
+                                  description: TLS towards the token's issuer.
+                                  properties:
+                                    ca:
+                                      description: The authorities to trust, in place of the public ones.
+                                      properties:
+                                        configMapKeyRef:
+                                          description: A key of a ConfigMap in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                        rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                    certificate:
+                                      description: The client's certificate and its chain. Needs key.
+                                      properties:
+                                        configMapKeyRef:
+                                          description: A key of a ConfigMap in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                        rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                    key:
+                                      description: The private key of the client's certificate, as unencrypted PEM.
+                                      properties:
+                                        file:
+                                          description: A file. Outside a cluster only.
+                                          maxLength: 1024
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write a path that is not empty and has no control characters
+                                            rule: self.matches(r'^[^\x00-\x1f]+$')
+                                        secretKeyRef:
+                                          description: A key of a Secret in the operator's namespace.
+                                          properties:
+                                            key:
+                                              description: The key within its data.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                                rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                            name:
+                                              description: The object's name.
+                                              maxLength: 253
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                                rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                          required:
+                                          - name
+                                          - key
+                                          type: object
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: set exactly one of secretKeyRef and file
+                                        rule: has(self.secretKeyRef) != has(self.file)
+                                      - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                        rule: '!has(self.file)'
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: 'certificate and key go together: set both or neither; an authority goes in ca'
+                                    rule: has(self.certificate) == has(self.key)
+                                tokenUrl:
+                                  description: The issuer's token endpoint.
+                                  maxLength: 512
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a URL that starts with http:// or https://
+                                    rule: self.matches(r'^https?://')
+                                  - message: 'a URL must not hold credentials: keep them in a Secret, and write an @ in a path as %40'
+                                    rule: '!self.matches(r''@'')'
+                                  - message: 'write the URL without a ? or # part'
+                                    rule: '!self.matches(r''[?#]'')'
+                                  - message: write one URL with a host and perhaps a port and a path, such as https://search:9200
+                                    rule: self.matches(r'^https?://([A-Za-z0-9_][-A-Za-z0-9_.]*|\[[0-9A-Fa-f:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/([-A-Za-z0-9._~!$&()*+,;=:/]|%[0-9A-Fa-f]{2})*)?$')
+                              required:
+                              - tokenUrl
+                              - clientId
+                              - clientSecret
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'tls has no effect on an http:// tokenUrl: write https://, or remove tls'
+                                rule: '!has(self.tls) || !self.tokenUrl.startsWith(''http:'')'
+                            password:
+                              description: For Plain and the two Scram mechanisms.
+                              properties:
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and file
+                                rule: has(self.secretKeyRef) != has(self.file)
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            username:
+                              description: For Plain and the two Scram mechanisms.
+                              maxLength: 512
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a name that is not empty and has no control characters
+                                rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                          required:
+                          - mechanism
+                          type: object
+                          x-kubernetes-validations:
+                          - message: Plain, ScramSha256 and ScramSha512 need username and password, and take no oauth
+                            rule: self.mechanism == 'OAuthBearer' || (has(self.username) && has(self.password) && !has(self.oauth))
+                          - message: OAuthBearer needs oauth, and takes no username or password
+                            rule: self.mechanism != 'OAuthBearer' || (has(self.oauth) && !has(self.username) && !has(self.password))
+                        startAt:
+                          description: 'Where a partition is read from if the group has no offset for it. Default: Beginning.'
+                          enum:
+                          - Beginning
+                          - End
+                          type: string
+                        startOffsets:
+                          description: Exceptions to startAt and startTime, for single partitions.
+                          items:
+                            properties:
+                              offset:
+                                description: The first offset to read.
+                                format: int64
+                                minimum: 0
+                                type: integer
+                              partition:
+                                description: The partition's number.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              topic:
+                                description: One of the topics that the input reads.
+                                maxLength: 249
+                                pattern: ^(\.{0,2}[-A-Za-z0-9_]|\.{3})[-A-Za-z0-9._]*$
+                                type: string
+                            required:
+                            - topic
+                            - partition
+                            - offset
+                            type: object
+                          maxItems: 256
+                          type: array
+                        startTime:
+                          description: 'In place of startAt: the first record at or after this RFC 3339 time.'
+                          maxLength: 35
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write an RFC 3339 time, such as 2026-01-02T03:00:00Z
+                            rule: self.matches(r'^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9]([.][0-9]{1,9})?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$')
+                          - message: write a date that exists, in the years 1970 to 2199
+                            rule: timestamp(self) >= timestamp('1970-01-01T00:00:00Z') && timestamp(self) < timestamp('2200-01-01T00:00:00Z')
+                        tls:
+                          description: 'Connects with TLS. For the public authorities write tls: {}.'
+                          properties:
+                            ca:
+                              description: The authorities to trust, in place of the public ones.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            certificate:
+                              description: The client's certificate and its chain. Needs key.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            key:
+                              description: The private key of the client's certificate, as unencrypted PEM.
+                              properties:
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and file
+                                rule: has(self.secretKeyRef) != has(self.file)
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'certificate and key go together: set both or neither; an authority goes in ca'
+                            rule: has(self.certificate) == has(self.key)
+                        topicPattern:
+                          description: 'In place of topics: a regular expression that a topic''s whole name must match.'
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a regular expression that is not empty
+                            rule: self != ''
+                        topics:
+                          description: The topics to read, by name.
+                          items:
+                            maxLength: 249
+                            pattern: ^(\.{0,2}[-A-Za-z0-9_]|\.{3})[-A-Za-z0-9._]*$
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                      required:
+                      - brokers
+                      - group
                       type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of topics and topicPattern
+                        rule: has(self.topics) != has(self.topicPattern)
+                      - message: set startAt or startTime, not both
+                        rule: '!has(self.startAt) || !has(self.startTime)'
+                      - message: 'codec: Avro and avro go together: set both or neither'
+                        rule: (has(self.codec) && self.codec == 'Avro') == has(self.avro)
                     maxUnacknowledged:
                       description: 'How much may have been taken from senders and not yet acknowledged, from 64Ki to 1Gi. Default: 16Mi, or a quarter of spool.maxSize if that is less.'
                       maxLength: 32
@@ -1808,6 +2880,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
+                  - message: 'onRejected: Nack needs acknowledge: Delivered, since Spooled answers before any output does'
+                    rule: '!has(self.amqp) || !has(self.amqp.onRejected) || self.amqp.onRejected != ''Nack'' || !has(self.acknowledge) || self.acknowledge == ''Delivered'''
                   - message: 'set exactly one of containers, files, http, beats, kafka and amqp; for the defaults write containers: {}'
                     rule: '(has(self.containers) ? 1 : 0) + (has(self.files) ? 1 : 0) + (has(self.http) ? 1 : 0) + (has(self.beats) ? 1 : 0) + (has(self.kafka) ? 1 : 0) + (has(self.amqp) ? 1 : 0) == 1'
                   - message: 'containers and files have no sender to acknowledge: remove acknowledge and maxUnacknowledged'
@@ -1828,6 +2902,258 @@ spec:
                 items:
                   description: 'A destination: a name and exactly one kind.'
                   properties:
+                    amqp:
+                      description: Publishes events to RabbitMQ.
+                      properties:
+                        codec:
+                          description: 'Json sends the whole event, and Text only the bytes of its message. Default: Json.'
+                          enum:
+                          - Json
+                          - Text
+                          type: string
+                        exchange:
+                          description: 'The exchange to publish to. The agent does not declare it. Default: the default exchange, where routingKey is a queue''s name.'
+                          maxLength: 255
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a name without control characters; for the default exchange leave the field out
+                            rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                        password:
+                          description: The user's password.
+                          properties:
+                            file:
+                              description: A file. Outside a cluster only.
+                              maxLength: 1024
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a path that is not empty and has no control characters
+                                rule: self.matches(r'^[^\x00-\x1f]+$')
+                            secretKeyRef:
+                              description: A key of a Secret in the operator's namespace.
+                              properties:
+                                key:
+                                  description: The key within its data.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                    rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                    rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                              required:
+                              - name
+                              - key
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of secretKeyRef and file
+                            rule: has(self.secretKeyRef) != has(self.file)
+                          - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                            rule: '!has(self.file)'
+                        routingKey:
+                          description: 'The routing key, or a template such as logs.%{kubernetes.namespace}. Default: empty.'
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a key that is not empty, such as logs.%{kubernetes.namespace}, or leave it out
+                            rule: self != ''
+                        tls:
+                          description: A private authority or a client certificate, for amqps.
+                          properties:
+                            ca:
+                              description: The authorities to trust, in place of the public ones.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            certificate:
+                              description: The client's certificate and its chain. Needs key.
+                              properties:
+                                configMapKeyRef:
+                                  description: A key of a ConfigMap in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef and file
+                                rule: '(has(self.secretKeyRef) ? 1 : 0) + (has(self.configMapKeyRef) ? 1 : 0) + (has(self.file) ? 1 : 0) == 1'
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                            key:
+                              description: The private key of the client's certificate, as unencrypted PEM.
+                              properties:
+                                file:
+                                  description: A file. Outside a cluster only.
+                                  maxLength: 1024
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a path that is not empty and has no control characters
+                                    rule: self.matches(r'^[^\x00-\x1f]+$')
+                                secretKeyRef:
+                                  description: A key of a Secret in the operator's namespace.
+                                  properties:
+                                    key:
+                                      description: The key within its data.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: write a key of letters, digits and -_. that does not start with two dots, such as ca.crt
+                                        rule: self.matches(r'^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$')
+                                    name:
+                                      description: The object's name.
+                                      maxLength: 253
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: 'write an object''s name without a namespace: lower-case letters, digits and inner hyphens and dots'
+                                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef and file
+                                rule: has(self.secretKeyRef) != has(self.file)
+                              - message: 'file works only outside a cluster: put it in a Secret and use secretKeyRef'
+                                rule: '!has(self.file)'
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'certificate and key go together: set both or neither; an authority goes in ca'
+                            rule: has(self.certificate) == has(self.key)
+                        urls:
+                          description: Nodes of one cluster, each as amqp://host:port/vhost or amqps://host:port/vhost. One is used at a time. The port and the vhost may be left out.
+                          items:
+                            maxLength: 255
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a URL that starts with amqp:// or amqps://
+                              rule: self.matches(r'^amqps?://')
+                            - message: 'a URL must not hold credentials: use username and password'
+                              rule: '!self.matches(r''@'')'
+                            - message: write one URL with a host and perhaps a port and a vhost, such as amqp://rabbitmq:5672/logs; write a / in the vhost as %2F
+                              rule: self.matches(r'^amqps?://([A-Za-z0-9_][-A-Za-z0-9_.]*|\[[0-9A-Fa-f:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/([-A-Za-z0-9._~]|%[0-9A-Fa-f]{2})*)?$')
+                          maxItems: 8
+                          minItems: 1
+                          type: array
+                        username:
+                          description: The user's name. Without it, the broker takes the user from tls.certificate.
+                          maxLength: 512
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a name that is not empty and has no control characters
+                            rule: self.matches(r'^[^\x00-\x1f\x7f]+$')
+                      required:
+                      - urls
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set username and password, or neither and log in with tls.certificate
+                        rule: 'has(self.username) ? has(self.password) : !has(self.password) && has(self.tls) && has(self.tls.certificate)'
+                      - message: 'tls has no effect on an amqp:// URL: write amqps://, or remove tls'
+                        rule: '!has(self.tls) || !self.urls.exists(url, url.startsWith(''amqp:''))'
+                      - message: set exchange, routingKey or both; routingKey alone names a queue
+                        rule: has(self.exchange) || has(self.routingKey)
                     elasticsearch:
                       description: Indexes events in Elasticsearch or OpenSearch.
                       properties:
@@ -3162,7 +4488,7 @@ spec:
                       - hosts
                       type: object
                     maxInFlight:
-                      description: 'How many batches may be unanswered at once, from 1 to 256. With 1, delivery is synchronous and strictly ordered. Default: 256 for kafka, 4 for each address of the others.'
+                      description: 'How many batches may be unanswered at once, from 1 to 256. With 1, delivery is synchronous and strictly ordered. Default: 256 for kafka, 4 for amqp and for each address of the others.'
                       format: int32
                       maximum: 256
                       minimum: 1
@@ -3618,8 +4944,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: 'set exactly one of kafka, elasticsearch, logstash, file and stdout; for the last write stdout: {}'
-                    rule: '(has(self.kafka) ? 1 : 0) + (has(self.elasticsearch) ? 1 : 0) + (has(self.logstash) ? 1 : 0) + (has(self.file) ? 1 : 0) + (has(self.stdout) ? 1 : 0) == 1'
+                  - message: 'set exactly one of kafka, elasticsearch, logstash, amqp, file and stdout; for the last write stdout: {}'
+                    rule: '(has(self.kafka) ? 1 : 0) + (has(self.elasticsearch) ? 1 : 0) + (has(self.logstash) ? 1 : 0) + (has(self.amqp) ? 1 : 0) + (has(self.file) ? 1 : 0) + (has(self.stdout) ? 1 : 0) == 1'
                   - message: 'a file output works only outside a cluster: use another kind'
                     rule: '!has(self.file)'
                 maxItems: 16
