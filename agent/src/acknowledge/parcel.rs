@@ -14,7 +14,10 @@ const EVENT_OVERHEAD_BYTES: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ParcelError {
-    #[error("it is not a JSON object in UTF-8, or is nested more than {MAX_JSON_DEPTH} deep")]
+    #[error(
+        "it is not a JSON object in UTF-8, has half a surrogate pair such as \\ud83d, or is nested \
+         more than {MAX_JSON_DEPTH} deep"
+    )]
     NotAnObject,
     #[error("it has {0} bytes, and an event may have {MAX_EVENT_BYTES}")]
     TooLarge(usize),

@@ -151,6 +151,36 @@ fn an_event_has_its_records_fields_place_key_headers_and_time() {
 }
 
 #[test]
+fn redact_leaves_no_secret_in_a_records_fields_key_headers_or_base64() {
+    let broker = Broker::start();
+    let (key, value) = ("token", Some("sk-header"));
+    let headers = OwnedHeaders::new().insert(Header { key, value });
+    let object = br#"{"password": "hunter2", "event": {"id": "hunter2"}}"#;
+    broker.send([
+        record(object).key(b"sk-key").headers(headers),
+        record(b"caf\xe9 sk-text"),
+        record(b"caf\xe9"),
+    ]);
+    let sandbox = broker.sandbox("");
+    let redact = "processors: [{redact: {fields: [password], patterns: ['sk-[a-z]+']}}]";
+    sandbox.configure(&format!("[{}]", broker.input("")), TO_FILE, redact);
+    sandbox.run_once();
+
+    let [object, secret, harmless] = sandbox.events().try_into().unwrap();
+    assert_eq!(secret["message"], "caf\u{fffd} [REDACTED]");
+    for hidden in [
+        &object["password"],
+        &object["displaced"]["event"]["id"],
+        &object["kafka"]["key"],
+        &object["kafka"]["headers"][0]["value"],
+        &secret["kafka"]["value_base64"],
+    ] {
+        assert_eq!(hidden, "[REDACTED]", "{object} {secret}");
+    }
+    assert_eq!(bytes_of(&harmless), b"caf\xe9");
+}
+
+#[test]
 fn a_record_too_large_for_an_event_arrives_in_parts() {
     let broker = Broker::start();
     let text = "€uro ".repeat(1_300_000);

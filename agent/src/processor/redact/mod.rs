@@ -18,11 +18,14 @@ use super::value::{Members, Value, unescaped};
 use search::{Copies, Places, findable, in_any_spelling};
 
 const SECRET_GROUP: &str = "secret";
+/// Where inputs repeat a message that is not UTF-8, in a form in which no secret can be found.
+const ENCODED_MESSAGES: [&str; 2] = ["kafka.value_base64", "amqp.body_base64"];
 
 pub struct Redactor {
     /// Each with the number of its group for the secret, if it has one.
     patterns: Vec<(Regex, Option<usize>)>,
     fields: Vec<Path>,
+    encoded_messages: [Path; ENCODED_MESSAGES.len()],
     replacement: String,
 }
 
@@ -40,6 +43,7 @@ impl Redactor {
                 .map(compile)
                 .collect::<Result<_, RegexError>>()?,
             fields: spec.fields.iter().map(|field| Path::new(field)).collect(),
+            encoded_messages: ENCODED_MESSAGES.map(Path::new),
             replacement: spec.replacement().to_owned(),
         })
     }
@@ -200,7 +204,7 @@ fn pieces<'a>(
 pub fn scrub<'a>(event: &mut Members<'a>, all: &[Secrets]) {
     let arena = event.bump();
     for Secrets { redactor, .. } in all {
-        for field in &redactor.fields {
+        for field in redactor.fields.iter().chain(&redactor.encoded_messages) {
             field.visit(event, Reach::ObjectsAndArrays, |member, _| {
                 member.value = Value::Redacted(arena.alloc_str(&redactor.replacement));
             });

@@ -77,12 +77,13 @@ fn bad_input_is_named_and_none_of_its_request_is_kept() {
     let server = Setup::default().start();
     let deep = format!("{{}}\n{}1{}", "{\"a\":".repeat(9000), "}".repeat(9000));
     let late = format!("{}{{]", "{\"a\":1}\n".repeat(20_000));
-    let cases: [(&[u8], usize, &str); 12] = [
+    let cases: [(&[u8], usize, &str); 13] = [
         (b"{}\n\n{\"a\":}\n{}", 3, "expected value, at its byte 6"),
         (b"{}\n{\"a\":1\n{}\n", 2, "expected `,` or `}`, on line 3"),
         (b"{}\r\n7\r\n", 2, "must be a JSON object"),
         (b"{}\n[{}]", 2, "must be a JSON object"),
         (b"{}\n{\"a\":\"\xff\"}", 2, "not JSON"),
+        (br#"{"a":"\ud83d"}"#, 1, "half a surrogate pair"),
         (b"words", 1, "not JSON"),
         (b"[{},\n{},\n\"a\"]", 3, "array element 2: an event must be"),
         (b"[{},]", 1, "array element 1: it is not JSON"),
