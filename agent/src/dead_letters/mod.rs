@@ -126,7 +126,11 @@ impl DeadLetters {
 
     /// Takes the bytes of removed letters off the disk, unless it is too full for that.
     fn compact(&self) {
-        while !self.is_stopping.load(SeqCst) && matches!(self.with(Store::compact_one), Ok(true)) {}
+        while !self.is_stopping.load(SeqCst) {
+            if !matches!(self.with(Store::compact_one), Ok(true)) {
+                break;
+            }
+        }
     }
 
     pub fn is_replaying(&self) -> bool {
