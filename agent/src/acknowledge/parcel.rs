@@ -5,7 +5,7 @@ use spoolship_spool::{Batch, BatchBuilder, Event, Loss};
 use crate::clock::now_ns;
 use crate::event::json::write_text;
 use crate::event::{Origin, flag};
-use crate::processor::{MAX_JSON_DEPTH, Normalizer};
+use crate::processor::{MAX_JSON_DEPTH, MAX_JSON_VALUES, Normalizer};
 
 /// The limit on one event, its metadata included.
 pub const MAX_EVENT_BYTES: usize = 8 << 20;
@@ -15,8 +15,8 @@ const EVENT_OVERHEAD_BYTES: usize = 32;
 #[derive(Debug, thiserror::Error)]
 pub enum ParcelError {
     #[error(
-        "it is not a JSON object in UTF-8, has half a surrogate pair such as \\ud83d, or is nested \
-         more than {MAX_JSON_DEPTH} deep"
+        "it is not a JSON object in UTF-8, has half a surrogate pair such as \\ud83d, is nested \
+         more than {MAX_JSON_DEPTH} deep, or has more than {MAX_JSON_VALUES} values"
     )]
     NotAnObject,
     #[error("it has {0} bytes, and an event may have {MAX_EVENT_BYTES}")]

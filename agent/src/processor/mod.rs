@@ -27,7 +27,7 @@ use path::Path;
 use template::Template;
 use value::{Member, Members, Value, write_object};
 
-pub use normalize::Normalizer;
+pub use normalize::{MAX_JSON_VALUES, Normalizer};
 pub use parse::json::MAX_DEPTH as MAX_JSON_DEPTH;
 pub use parse::json::children as json_children;
 pub use value::scalar_text;

@@ -14,6 +14,9 @@ use crate::event::json::TimeWriter;
 /// Takes the fields whose names are the agent's, so that nothing is lost.
 const DISPLACED: &str = "displaced";
 
+/// Taken apart, a value costs far more memory than its text.
+pub const MAX_JSON_VALUES: usize = 100_000;
+
 #[derive(Default)]
 pub struct Normalizer {
     validator: json::Validator,
@@ -33,7 +36,8 @@ impl Normalizer {
         &self.text
     }
 
-    /// `own_key` is a further field that the agent will set. `None` if the text is no object.
+    /// `own_key` is a further field that the agent will set. `None` if the text is no object,
+    /// or one past the limits.
     pub fn normalize(&mut self, json: &[u8], own_key: Option<&str>) -> Option<Found> {
         if self.arena.allocated_bytes() + self.text.capacity() > KEPT_ARENA_BYTES {
             *self = Self::default();
@@ -43,6 +47,9 @@ impl Normalizer {
         let object = self
             .validator
             .object(simdutf8::basic::from_utf8(json).ok()?)?;
+        if object.text.len() > MAX_JSON_VALUES && count_values(object.text) > MAX_JSON_VALUES {
+            return None;
+        }
         let mut value = Value::Parsed(object.text);
         if !object.is_tidy {
             value.tidy(arena);
@@ -77,6 +84,14 @@ impl Normalizer {
         let has_host = kept.iter().any(is_host);
         Some(Found { time_ns, has_host })
     }
+}
+
+/// Scalars, objects and arrays, at any depth.
+fn count_values(json: &str) -> usize {
+    let openings = |text: &str| memchr::memchr2_iter(b'{', b'[', text.as_bytes()).count();
+    json::scalars(json).fold(openings(json), |count, scalar| {
+        count + usize::from(!scalar.is_key) - openings(&json[scalar.place])
+    })
 }
 
 fn parse_time_ns(text: &str) -> Option<i64> {

@@ -139,3 +139,17 @@ fn what_is_no_object_is_refused() {
         assert!(Normalizer::default().normalize(text, None).is_none());
     }
 }
+
+#[test]
+fn an_object_has_a_bounded_number_of_values() {
+    let accepts = |item: &str, count: usize| {
+        let json = format!(r#"{{"{{[":[{}]}}"#, vec![item; count].join(","));
+        Normalizer::default()
+            .normalize(json.as_bytes(), None)
+            .is_some()
+    };
+    for item in ["1", "{}", r#""{[,""#] {
+        assert!(accepts(item, MAX_JSON_VALUES - 2), "{item}");
+        assert!(!accepts(item, MAX_JSON_VALUES - 1), "{item}");
+    }
+}
