@@ -13,6 +13,7 @@ use spoolship_e2e::suite::{self, Need};
 
 mod amqp;
 mod beats;
+mod dead_letters;
 mod http;
 mod kafka;
 mod kafka_input;
@@ -29,6 +30,7 @@ const MODULES: &[(&str, &[Test])] = &[
     ("amqp::output", amqp::output::TESTS),
     ("amqp::access", amqp::access::TESTS),
     ("amqp::outages", amqp::outages::TESTS),
+    ("dead_letters", dead_letters::TESTS),
     ("http", http::TESTS),
     ("kafka::records", kafka::records::TESTS),
     ("kafka::avro", kafka::avro::TESTS),

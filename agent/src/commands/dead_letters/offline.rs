@@ -1,6 +1,7 @@
 //! Purges and replays in the command's own process, when no agent runs.
 
 use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -64,6 +65,17 @@ fn return_to_last_run(data_dir: &Path) -> Result<ShipperPipeline, Error> {
             data_dir.display()
         )));
     };
+    // Whoever wrote the record would choose the files that this process reads and writes.
+    let folder = data_dir
+        .metadata()
+        .map_err(Error::system("look at the data folder"))?;
+    if ![0, rustix::process::geteuid().as_raw()].contains(&folder.uid()) {
+        return Err(Error::Usage(format!(
+            "no agent is running, and the record of its manifest belongs to user {}; run the \
+ command as that user, or give --manifest FILE",
+            folder.uid()
+        )));
+    }
     if let Some(folder) = &run.working_folder
         && let Err(error) = std::env::set_current_dir(folder)
     {
