@@ -2,8 +2,8 @@
 //! against Apache Kafka, and has all that needs a real group coordinator.
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -373,4 +373,39 @@ fn a_registry_outage_holds_avro_records_back_and_marks_none_unparsed() {
     agent.wait_for_metric(LAG, 0);
     assert_eq!(agent.metric("spoolship_input_unparsed_records_total"), 1.0);
     assert_eq!(agent.status()["inputs"][0]["lastError"], Value::Null);
+}
+
+/// No client library sends such a record, so this is version 3 of the Produce request, by hand.
+fn produce_with_header_name(broker: &Broker, name: u8) {
+    let sized = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    // Lengths are zigzag varints: no key, the value `x`, and one header with the value `v`.
+    let record = [22, 0, 0, 0, 1, 2, b'x', 2, 2, name, 2, b'v'];
+    let (one, no_producer) = (1u32.to_be_bytes(), [0xff; 14]);
+    // The leader's epoch and the magic, then an unchecked sum, attributes and times, all zero.
+    let batch = [&[0, 0, 0, 0, 2][..], &[0; 26], &no_producer, &one, &record].concat();
+    let batch = [&[0; 8][..], &sized(&batch)].concat();
+    let header = [0, 0, 0, 3, 0, 0, 0, 1, 0xff, 0xff];
+    let settings = [0xff, 0xff, 0, 1, 0, 0, 0x27, 0x10];
+    let request = [
+        &header[..],
+        &settings,
+        &one,
+        b"\0\x03raw",
+        &one,
+        &[0; 4],
+        &sized(&batch),
+    ];
+    let mut connection = TcpStream::connect(broker.cluster.bootstrap_servers()).unwrap();
+    connection.write_all(&sized(&request.concat())).unwrap();
+    connection.read_exact(&mut [0; 4]).unwrap();
+}
+
+#[test]
+fn a_header_name_that_is_not_utf8_is_kept() {
+    let broker = Broker::start();
+    produce_with_header_name(&broker, 0xff);
+    let sandbox = broker.sandbox("");
+    sandbox.run_once();
+    let headers = &sandbox.events()[0]["kafka"]["headers"];
+    assert_eq!(*headers, json!([{"name_base64": "/w==", "value": "v"}]));
 }

@@ -3,7 +3,9 @@
 
 use std::ops::Range;
 
-use rdkafka::message::{Headers, Message};
+use rdkafka::message::{BorrowedMessage, Message};
+
+use super::headers;
 
 type Span = Range<usize>;
 
@@ -46,11 +48,11 @@ impl Chunk {
         self.bytes.len() - bytes.len()..self.bytes.len()
     }
 
-    pub fn push(&mut self, message: &impl Message) {
+    pub fn push(&mut self, message: &BorrowedMessage<'_>) {
         let first_header = self.headers.len();
-        for header in message.headers().into_iter().flat_map(Headers::iter) {
-            let name = self.keep(header.key.as_bytes());
-            let value = header.value.map(|value| self.keep(value));
+        for (name, value) in headers::of(message) {
+            let name = self.keep(name);
+            let value = value.map(|value| self.keep(value));
             self.headers.push((name, value));
         }
         let entry = Entry {

@@ -9,6 +9,7 @@ mod client;
 mod decode;
 mod errand;
 mod flow;
+mod headers;
 mod health;
 mod member;
 mod offsets;
