@@ -46,6 +46,8 @@ pub fn write(out: &mut Vec<u8>, kind: &Type, value: Scalar, fit: Fit) -> Option<
         Type::Decimal(kind) => kind.size.write(out, &decimal::from_text(text, *kind)?)?,
         Type::UuidText => write_bytes(out, uuid(text).and(Some(text))?.as_bytes()),
         Type::UuidBinary(size) => size.write(out, &uuid(text)?.to_be_bytes())?,
+        // A branch that keeps the time of day goes first.
+        Type::Date if !is_loose && text.contains(':') => return None,
         Type::Date | Type::Time(_) | Type::Timestamp(_) | Type::LocalTimestamp(_) => {
             let count = match is_string {
                 true => times::parse(kind, text),

@@ -169,6 +169,7 @@ fn a_value_that_would_be_altered_is_a_misfit() {
             logical("long", "timestamp-nanos"),
             r#""2300-01-01T00:00:00Z""#,
         ),
+        (logical("int", "time-millis"), r#""1500""#),
         (logical("string", "uuid"), r#""0001020304050607""#),
         (money.clone(), "1.234"),
         (money, "100"),
@@ -208,6 +209,11 @@ fn a_union_takes_the_branch_that_suits_the_value_best() {
         (json!(["float", "double"]), "0.1", 1),
         (json!(["bytes", "string"]), r#""abcd""#, 1),
         (json!(["null", "boolean", "string"]), "7", 2),
+        (
+            json!([logical("int", "date"), "string"]),
+            r#""2026-01-02T03:04:05Z""#,
+            1,
+        ),
         (json!([one("a"), one("b")]), r#"{"b":1}"#, 1),
         (
             json!([one("a"), {"type": "map", "values": "int"}]),

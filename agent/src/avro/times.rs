@@ -38,6 +38,8 @@ pub fn write(out: &mut Vec<u8>, kind: &Type, count: i64) -> Option<()> {
 /// Rounds down to the type's unit.
 pub fn parse(kind: &Type, text: &str) -> Option<i64> {
     let time = match kind {
+        // ISO 8601 would take the count "1500" for three in the afternoon.
+        Type::Time(_) if !text.contains(':') => return None,
         Type::Time(_) => EPOCH.date().to_datetime(text.parse::<Time>().ok()?),
         Type::Timestamp(_) => in_utc(text)?,
         _ => text.parse().ok().or_else(|| in_utc(text))?,
