@@ -1,6 +1,6 @@
 //! The sends that are open, and which of their records each of the broker's answers is about.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use spoolship_crds::{AmqpCodec, AmqpOutput, is_template};
 
@@ -14,6 +14,8 @@ const OUTBOX_BYTES: usize = 256 << 10;
 /// A message that is too large closes the channel, and the confirms that were due are lost. So one
 /// above this size, and above all that were confirmed, goes alone.
 const HARMLESS_BYTES: usize = 64 << 10;
+/// Each costs a round trip, and a send must end within its timeout.
+const MAX_TRIED_KEYS: usize = 256;
 
 struct Job {
     records: Records,
@@ -52,6 +54,8 @@ struct Channel {
     /// The tag of the latest returned message. Returns come in order, so the next search starts there.
     returned_tag: u64,
     largest_confirmed_bytes: usize,
+    /// After a denial, the routing keys that have been published with.
+    tried_keys: Option<HashSet<String>>,
     /// The job and the record to publish next.
     next: (u64, u32),
 }
@@ -146,6 +150,7 @@ impl Flights {
             };
             match routing_key(&self.spec, self.is_templated, &record) {
                 Ok(_) if channel.holds_back(record.value.len()) => break,
+                Ok(key) if !channel.admits(key) => break,
                 Ok(routing_key) => {
                     self.id_text.clear();
                     write_id(&mut self.id_text, record.id);
@@ -259,6 +264,12 @@ impl Flights {
         self.end(|receipt, index, _| receipt.retry([index], failure));
     }
 
+    /// A key that topic permissions deny closes the channel, so each retry would copy the messages
+    /// before it. On the next connection, a new key waits for their confirms.
+    pub fn distrust_keys(&mut self) {
+        self.channel.tried_keys = self.is_templated.then(HashSet::new);
+    }
+
     pub fn resend_all(&mut self) {
         self.end(|receipt, index, _| receipt.resend([index]));
     }
@@ -269,6 +280,17 @@ impl Channel {
         let proven_bytes = self.largest_confirmed_bytes.max(HARMLESS_BYTES);
         let last = self.flights.back();
         last.is_some_and(|last| size_bytes.max(last.size_bytes) > proven_bytes)
+    }
+
+    /// Whether a message with this key may go now. If so, the key counts as tried.
+    fn admits(&mut self, key: &str) -> bool {
+        if let Some(tried) = &mut self.tried_keys
+            && tried.len() < MAX_TRIED_KEYS
+            && !tried.contains(key)
+        {
+            return self.flights.is_empty() && tried.insert(key.to_owned());
+        }
+        true
     }
 }
 

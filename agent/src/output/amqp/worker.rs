@@ -114,7 +114,12 @@ impl Worker {
 
     fn settle(&mut self, end: End) {
         match end {
-            End::Failed(failure) => self.flights.retry_all(&failure),
+            End::Failed(failure) => {
+                self.flights.retry_all(&failure);
+                if failure.fault == Fault::Denied {
+                    self.flights.distrust_keys();
+                }
+            }
             End::Abandoned | End::NewCredentials => self.flights.resend_all(),
             End::TooLarge(size, rejection) => self.flights.end(|receipt, index, record| {
                 if record.value.len() >= size {

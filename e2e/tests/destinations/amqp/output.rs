@@ -7,6 +7,7 @@ use crate::Test;
 pub const TESTS: &[Test] = &[
     ("publishes_persistent_messages_in_order", |lab| with_rabbit(lab, messages)),
     ("retries_exactly_the_unroutable", |lab| with_rabbit(lab, unroutable)),
+    ("a_denied_key_does_not_multiply_its_neighbours", |lab| with_rabbit(lab, denied_key)),
     ("retries_what_a_full_queue_nacks", |lab| with_rabbit(lab, nacks)),
     ("rejects_only_the_oversized", |lab| with_rabbit(lab, oversized)),
     ("waits_out_an_alarm", |lab| with_rabbit(lab, alarm)),
@@ -95,6 +96,30 @@ fn unroutable(rabbit: &Rabbit<'_>, pipeline: &Standalone) -> Result<()> {
     let letters = pipeline.dead_letters()?;
     ensure!(letters.len() == 2, "{letters:?}");
     Ok(())
+}
+
+fn denied_key(rabbit: &Rabbit<'_>, pipeline: &Standalone) -> Result<()> {
+    let routes = [exchange("guarded"), bind("guarded", "guarded", "#")];
+    rabbit.run([queue("guarded")].into_iter().chain(routes))?;
+    let allow = |keys| {
+        let call = ["ctl", "set_topic_permissions", "shipper", "guarded"];
+        rabbit.script(&[&call[..], &[keys, ".*"]].concat())
+    };
+    allow("^(?!50$)")?;
+    let output = amqp(json!({"exchange": "guarded", "routingKey": "%{message}"}));
+    pipeline.configure(json!({"outputs": [output]}))?;
+    write_numbers(pipeline, 100)?;
+    let agent = pipeline.start()?;
+    wait_for_delivered(&agent, 50)?;
+    agent.wait_for_error(0, &["denies publishing", "topic permissions"])?;
+    allow(".*")?;
+    wait_for_delivered(&agent, 100)?;
+    agent.stop()?;
+    pipeline.check_no_dead_letters()?;
+    let events = rabbit.take_events("guarded")?;
+    // Only the first denial may cost confirms.
+    ensure!(events.len() <= 150, "{} messages", events.len());
+    check_at_least(&events, 100)
 }
 
 fn nacks(rabbit: &Rabbit<'_>, pipeline: &Standalone) -> Result<()> {
