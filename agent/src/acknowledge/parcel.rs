@@ -98,27 +98,9 @@ impl ParcelBuilder {
         Ok(self.batch.set_source(&origin)?)
     }
 
-    /// The bytes become the event's `message`. After an error the parcel is as it was.
-    pub fn push_text(&mut self, text: &[u8], envelope: Envelope) -> Result<(), ParcelError> {
-        self.push(Some(text), 0, false, envelope)
-    }
-
-    /// The same, for bytes that could not be decoded.
-    pub fn push_unparsed(&mut self, text: &[u8], envelope: Envelope) -> Result<(), ParcelError> {
-        self.push(Some(text), flag::UNPARSED, false, envelope)
-    }
-
-    /// The same, for one piece of bytes that are too many for an event.
-    pub fn push_unparsed_piece(
-        &mut self,
-        text: &[u8],
-        envelope: Envelope,
-    ) -> Result<(), ParcelError> {
-        self.push(Some(text), flag::UNPARSED | flag::SPLIT, false, envelope)
-    }
-
-    /// The same, with any of the flags that `log.flags` lists.
-    pub fn push_flagged(
+    /// The bytes become the event's `message`, with any of the flags that `log.flags` lists. After
+    /// an error the parcel is as it was.
+    pub fn push_text(
         &mut self,
         text: &[u8],
         flags: u64,

@@ -7,6 +7,7 @@ use super::metadata::Metadata;
 use super::parcels::Parcels;
 use crate::acknowledge::{Envelope, MAX_EVENT_BYTES, ParcelBuilder, ParcelError};
 use crate::amqp::Properties;
+use crate::event::flag;
 
 /// A message that is too large for one event becomes several of this size. Even with their base64
 /// they fit into a Kafka record.
@@ -95,8 +96,8 @@ impl Message {
         let binary = binary(body);
         let envelope = envelope(time_ns, self.metadata.finish(None, binary));
         match (codec, binary) {
-            (AmqpCodec::Text, None) => to.push_text(body, envelope),
-            _ => to.push_unparsed(body, envelope),
+            (AmqpCodec::Text, None) => to.push_text(body, 0, envelope),
+            _ => to.push_text(body, flag::UNPARSED, envelope),
         }
     }
 
@@ -115,7 +116,11 @@ impl Message {
             (part, rest) = rest.split_at(part_end(rest));
             let metadata = (self.metadata).finish(Some((self.offset, size)), binary(part));
             let builder = to.parcels.builder(to.queue)?;
-            builder.push_unparsed_piece(part, envelope(self.time_ns, metadata))?;
+            builder.push_text(
+                part,
+                flag::UNPARSED | flag::SPLIT,
+                envelope(self.time_ns, metadata),
+            )?;
             to.parcels.note_part(claim.share())?;
             self.offset += part.len() as u64;
         }

@@ -4,6 +4,7 @@ use prometheus::IntCounter;
 
 use super::source::write_key;
 use crate::acknowledge::{Envelope, MAX_EVENT_BYTES, Parcel, ParcelBuilder, ParcelError};
+use crate::event::flag;
 
 /// What a part holds, unless it is one larger event. Also the size of an oversize event's pieces.
 pub const PART_BYTES: usize = 256 << 10;
@@ -109,13 +110,13 @@ impl Part {
                 last_key.clone_from(&key);
             }
             if entry.is_oversize() {
-                builder.push_unparsed_piece(text, Envelope::default())?;
+                builder.push_text(text, flag::UNPARSED | flag::SPLIT, Envelope::default())?;
                 unparsed += 1;
                 continue;
             }
             match builder.push_object(text, Envelope::default()) {
                 Err(ParcelError::NotAnObject | ParcelError::TooLarge(_)) => {
-                    builder.push_unparsed(text, Envelope::default())?;
+                    builder.push_text(text, flag::UNPARSED, Envelope::default())?;
                     unparsed += 1;
                 }
                 pushed => pushed?,

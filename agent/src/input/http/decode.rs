@@ -126,7 +126,7 @@ impl<'a> Reader<'a> {
             let line = self.rest_of_line();
             if !line.trim_ascii_start().is_empty() {
                 let text = line.strip_suffix(b"\r").unwrap_or(line);
-                let pushed = self.builder.push_text(text, Envelope::default());
+                let pushed = self.builder.push_text(text, 0, Envelope::default());
                 self.note(pushed)?;
             }
             self.at += line.len() + 1;

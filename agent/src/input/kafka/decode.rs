@@ -197,7 +197,7 @@ impl Decoder {
             write_bytes(&mut self.metadata, "value", text);
         }
         self.metadata.push(b'}');
-        let added = (self.builder).push_flagged(text, flags, envelope(record, &self.metadata));
+        let added = (self.builder).push_text(text, flags, envelope(record, &self.metadata));
         self.metadata.truncate(known);
         added
     }
