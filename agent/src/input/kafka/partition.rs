@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use rdkafka::Message;
+use rdkafka::message::{BorrowedMessage, Message};
 
 use super::chunk::Chunk;
 use super::client::Name;
@@ -126,7 +126,7 @@ impl Partition {
     }
 
     /// Returns how many more bytes it holds.
-    pub fn take(&mut self, message: &impl Message) -> usize {
+    pub fn take(&mut self, message: &BorrowedMessage<'_>) -> usize {
         let offset = message.offset();
         // A pause can make librdkafka repeat what it has already handed over.
         if self.phase != Phase::Reading || offset < self.after_last_record {
