@@ -11,6 +11,8 @@ SPOOLSHIP_SKIP_LOG=$(mktemp)
 export SPOOLSHIP_SKIP_LOG
 trap 'rm -f "$SPOOLSHIP_SKIP_LOG"' EXIT
 trap 'exit 130' INT
+CARGO_TEST=(cargo test --locked --workspace --no-fail-fast)
+LAB_SUITES=(cluster destinations)
 summary=()
 passed=0
 failed=0
@@ -71,6 +73,14 @@ check_python() {
   "$RUFF_DIR/bin/ruff" check --no-cache e2e && "$RUFF_DIR/bin/ruff" format --no-cache --check e2e
 }
 
+# They mostly wait, so they run side by side, each in a lab of its own.
+run_lab_suites() {
+  # shellcheck disable=SC2016 # The inner shell expands them.
+  local run='"$@" --test "$0" 2>&1 | sed --unbuffered "s/^/$0: /"'
+  printf '%s\n' "${LAB_SUITES[@]}" |
+    xargs --max-procs 0 -I{} bash -o pipefail -c "$run" {} "${CARGO_TEST[@]}"
+}
+
 # step NAME COMMAND...
 step() {
   local name=$1 started=$SECONDS
@@ -104,7 +114,8 @@ if is_root; then
 else
   skip image "needs root"
 fi
-step "cargo test" cargo test --locked --workspace --no-fail-fast
+step "cargo test" env SPOOLSHIP_LEAVE_OUT="${LAB_SUITES[*]}" "${CARGO_TEST[@]}"
+step "${LAB_SUITES[*]}" run_lab_suites
 step demo make --no-print-directory demo
 
 skipped=$(wc -l <"$SPOOLSHIP_SKIP_LOG")

@@ -31,16 +31,17 @@ pub struct Lab {
 impl Lab {
     /// Starts the lab that `LAB_NAME` names, by default `test`. Waits while another run holds it.
     pub fn start() -> Result<Self> {
-        Self::hold(NODES.len())
+        Self::hold("test", NODES.len())
     }
 
-    /// Likewise without Kubernetes: the hub, and the network of `node1` behind a veth pair.
+    /// Likewise, by default as `bare`, without Kubernetes: the hub, and the network of `node1` behind
+    /// a veth pair.
     pub fn start_bare() -> Result<Self> {
-        Self::hold(0)
+        Self::hold("bare", 0)
     }
 
-    fn hold(nodes: usize) -> Result<Self> {
-        let name = env::var("LAB_NAME").unwrap_or_else(|_| "test".into());
+    fn hold(default_name: &str, nodes: usize) -> Result<Self> {
+        let name = env::var("LAB_NAME").unwrap_or_else(|_| default_name.into());
         let holder = script(&name, "cluster.sh")
             .args(["hold", &nodes.to_string()])
             .stdin(Stdio::piped())

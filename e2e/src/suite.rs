@@ -62,6 +62,11 @@ pub fn trial(name: &str, test: impl FnOnce() -> Result<()> + Send + 'static) -> 
 
 /// Runs `trials` one at a time, in order, or skips them all if a need is unmet.
 pub fn run(suite: &str, needs: &[Need], trials: Vec<Trial>) -> ExitCode {
+    // `make test` runs these by themselves afterwards.
+    if env::var("SPOOLSHIP_LEAVE_OUT").is_ok_and(|names| names.split(' ').any(|name| name == suite))
+    {
+        return ExitCode::SUCCESS;
+    }
     let mut arguments = Arguments::from_args();
     arguments.test_threads = Some(1);
     let wanted = !arguments.list && trials.iter().any(|trial| !arguments.is_filtered_out(trial));
