@@ -68,7 +68,7 @@ impl Normalizer {
             } else if member.key == "event" && member.value.is_object() {
                 displaced.extend(take_ids(&mut member, arena));
                 kept.insert(0, member);
-            } else if is_id_or_time(member.key) || Some(member.key) == own_key {
+            } else if is_id_or_time(member.key) || first_key(&member) == own_key {
                 displaced.push(member);
             } else {
                 kept.push(member);
@@ -80,10 +80,14 @@ impl Normalizer {
         }
         self.text.clear();
         write_object(&kept, &mut self.text, &mut TimeWriter::default());
-        let is_host = |member: &Member| member.key.split('.').next() == Some("host");
-        let has_host = kept.iter().any(is_host);
+        let has_host = kept.iter().any(|member| first_key(member) == Some("host"));
         Some(Found { time_ns, has_host })
     }
+}
+
+/// Some consumers take dots for nesting.
+fn first_key<'a>(member: &Member<'a>) -> Option<&'a str> {
+    member.key.split('.').next()
 }
 
 /// Scalars, objects and arrays, at any depth.

@@ -113,6 +113,9 @@ fn check_file(file: &FileOutput, path: &str, inputs: &[Input], problems: &mut Pr
     problems.require(can_rotate, path, rules::MAX_FILES);
 
     let path = format!("{path}.path");
+    if file.path.starts_with("~/") {
+        return problems.add(path, "~ is not expanded: write the folder's whole path");
+    }
     for sample in templates::samples(&file.path, &path, problems) {
         if matches!(sample.rsplit('/').next(), Some("" | "." | "..")) {
             let message = "names a folder: end it with a file's name, such as events.ndjson";

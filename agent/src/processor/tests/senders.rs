@@ -115,6 +115,7 @@ fn a_sender_cannot_set_the_id_and_loses_nothing_by_trying() {
         r#"{"event.id":"x"}"#,
         r#"{"Event":{"id":"x"}}"#,
         r#"{"event":"x"}"#,
+        r#"{"kafka.offset":1}"#,
         r#"{"event":[{"id":"x"}],"displaced":1}"#,
         r#"{"@timestamp":"yesterday"}"#,
         r#"{"@timestamp":"9999-01-01T00:00:00Z","kafka":1}"#,
