@@ -9,12 +9,14 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::sync::LazyLock;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use fastrand::Rng;
 use libtest_mimic::{Arguments, Trial};
 use tempfile::TempDir;
 
+use crate::lab::Lab;
 use crate::repository;
 
 /// Something that a suite cannot run without.
@@ -58,6 +60,29 @@ pub fn trial(name: &str, test: impl FnOnce() -> Result<()> + Send + 'static) -> 
     Trial::test(name, move || {
         test().map_err(|error| format!("{error:#}").into())
     })
+}
+
+/// A name and what to run.
+pub type Test = (&'static str, fn(&Lab) -> Result<()>);
+
+/// The modules' tests, each run through `within`. They share a lab, which the first to run starts
+/// and which goes down when the last is done.
+pub fn sharing_lab(
+    modules: &[(&str, &'static [Test])],
+    start: fn() -> Result<Lab>,
+    within: fn(&Lab, &Test) -> Result<()>,
+) -> Vec<Trial> {
+    let (shared, mut trials) = (Arc::new(OnceLock::new()), Vec::new());
+    for &(module, tests) in modules {
+        for test @ (name, _) in tests {
+            let shared = Arc::clone(&shared);
+            trials.push(trial(&format!("{module}::{name}"), move || {
+                let lab = shared.get_or_init(start).as_ref();
+                within(lab.map_err(|error| anyhow!("{error:#}"))?, test)
+            }));
+        }
+    }
+    trials
 }
 
 /// Runs `trials` one at a time, in order, or skips them all if a need is unmet.

@@ -4,12 +4,10 @@
 //! Any port is free there. `Lab::on_host("node1", ..)` moves to the far end of a veth pair.
 
 use std::process::ExitCode;
-use std::sync::{Arc, OnceLock};
 
-use anyhow::{Result, anyhow};
 use spoolship_e2e::agent;
 use spoolship_e2e::lab::Lab;
-use spoolship_e2e::suite::{self, Need};
+use spoolship_e2e::suite::{self, Need, Test};
 
 mod amqp;
 mod beats;
@@ -20,9 +18,6 @@ mod kafka_input;
 mod logstash;
 mod opensearch;
 mod senders;
-
-/// A name and what to run.
-type Test = (&'static str, fn(&Lab) -> Result<()>);
 
 #[rustfmt::skip]
 const MODULES: &[(&str, &[Test])] = &[
@@ -48,20 +43,10 @@ const MODULES: &[(&str, &[Test])] = &[
 ];
 
 fn main() -> ExitCode {
-    // Started by the first test that runs, and taken down when the last one is done.
-    let shared = Arc::new(OnceLock::new());
-    let mut trials = Vec::new();
-    for &(module, tests) in MODULES {
-        for &(name, test) in tests {
-            let shared = Arc::clone(&shared);
-            trials.push(suite::trial(&format!("{module}::{name}"), move || {
-                // Cargo may need the machine's own network.
-                agent::program()?;
-                let lab = shared.get_or_init(Lab::start_bare).as_ref();
-                let lab = lab.map_err(|error| anyhow!("{error:#}"))?;
-                lab.on_network(|| test(lab))
-            }));
-        }
-    }
+    // The agent is built first, since Cargo may need the machine's own network.
+    let start = || agent::program().and_then(|_| Lab::start_bare());
+    let trials = suite::sharing_lab(MODULES, start, |lab, (_, test)| {
+        lab.on_network(|| test(lab))
+    });
     suite::run("destinations", &[Need::Root, Need::LabPrograms], trials)
 }
