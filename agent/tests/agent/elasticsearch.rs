@@ -235,10 +235,15 @@ fn an_unknown_argument_error_is_the_events_fault_if_its_index_took_others() {
     sandbox.write("logs/app.log", "to=a is=bad\nto=a is=good\nto=b is=bad\n");
     let agent = sandbox.start();
     wait_for_error(&agent, "giveUpAfter");
-    server.answer(|_| ACCEPT);
-    agent.wait_for_metric(DELIVERED, 2);
     agent.wait_for_metric(REJECTED, 1);
-    assert_eq!(server.messages(), ["to=a is=good", "to=b is=bad"]);
+    sandbox.append("logs/app.log", "to=c is=bad\nto=b is=good\n");
+    agent.wait_for_metric(REJECTED, 2);
+    server.answer(|_| ACCEPT);
+    agent.wait_for_metric(DELIVERED, 3);
+    assert_eq!(
+        server.messages(),
+        ["to=a is=good", "to=b is=good", "to=c is=bad"]
+    );
 }
 
 #[test]

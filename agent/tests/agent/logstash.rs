@@ -230,10 +230,8 @@ fn an_outage_of_closes_rejects_nothing_and_keeps_the_order() {
     assert_eq!(messages(&first_arrivals(server.taken())), numbered(0..9000));
 }
 
-#[test]
-fn events_that_always_close_the_connection_are_rejected_alone() {
-    let fatal = ["line 0", "line 700", "line 701", "line 4999"];
-    let server = Server::start(move |peer: &mut Peer| {
+fn closing_at(fatal: &'static [&str]) -> Server {
+    Server::start(move |peer: &mut Peer| {
         loop {
             let events = peer.window()?;
             if messages(&events)
@@ -244,12 +242,28 @@ fn events_that_always_close_the_connection_are_rejected_alone() {
             }
             peer.take(&events)?;
         }
-    });
+    })
+}
+
+#[test]
+fn events_that_always_close_the_connection_are_rejected_alone() {
+    let server = closing_at(&["line 0", "line 700", "line 701", "line 4999"]);
     let sandbox = sandbox(&[&server.address], "", "", 5000);
     let agent = sandbox.start();
     agent.wait_for_metric(DELIVERED, 4996);
     agent.wait_for_metric(&format!("{REJECTED} invalid"), 4);
     assert_eq!(first_arrivals(server.taken()).len(), 4996);
+}
+
+#[test]
+fn a_fatal_first_event_is_rejected_once_another_comes() {
+    let server = closing_at(&["line 0"]);
+    let sandbox = sandbox(&[&server.address], "", "", 1);
+    let agent = sandbox.start();
+    wait_for_error(&agent, "closed the connection");
+    sandbox.append("logs/a.log", plain(&numbered(1..3)));
+    agent.wait_for_metric(DELIVERED, 2);
+    agent.wait_for_metric(&format!("{REJECTED} invalid"), 1);
 }
 
 #[test]

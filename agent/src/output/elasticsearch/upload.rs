@@ -150,7 +150,7 @@ impl Upload {
             let created = results().filter(|(_, item)| item.is_created());
             (created.map(|(document, _)| bulk.index_key(document))).collect::<HashSet<_>>()
         };
-        let (mut working, mut failure) = (None, None);
+        let (mut working, mut failure, mut is_in_doubt) = (None, None, false);
         for (document, item) in results() {
             let index_works =
                 || (working.get_or_insert_with(working_indices)).contains(bulk.index_key(document));
@@ -166,8 +166,12 @@ impl Upload {
                         [bulk.record(document)],
                         failure.get_or_insert_with(describe),
                     );
+                    is_in_doubt |= fault == Fault::Other;
                 }
             }
+        }
+        if is_in_doubt {
+            self.receipt.ask_for_company();
         }
     }
 }

@@ -223,6 +223,10 @@ impl Window {
     pub fn fail(mut self, failure: &Failure) {
         if let Some(receipt) = &mut self.receipt {
             let open = self.events[self.settled..].iter();
+            // Alone, it may have no witness.
+            if open.len() == 1 {
+                receipt.ask_for_company();
+            }
             receipt.retry(open.map(|(index, _)| *index), failure);
         }
         self.complete();
