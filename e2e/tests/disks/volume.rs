@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{statvfs, syncfs};
 use spoolship_e2e::command;
+use spoolship_e2e::wait::wait_for;
 use tempfile::TempDir;
 
 use crate::{MIB, scratch_folder};
@@ -61,7 +62,10 @@ impl MountPoint {
         // A file system that has been shut down may not answer at all.
         let device = fs::metadata(self.path()).map(|metadata| metadata.dev());
         if device.ok() != Some(self.parent_device()?) {
-            command::output(Command::new("umount").arg(self.path()))?;
+            // A killed process holds its files until it has ended.
+            wait_for("the mount to be free", || {
+                command::output(Command::new("umount").arg(self.path()))
+            })?;
         }
         Ok(())
     }
