@@ -75,6 +75,9 @@ impl Peer {
     /// The broker has closed the connection, and says why.
     pub fn closed(&self, reply: Reply<'_>) -> Failure {
         let (fault, advice) = match reply.code {
+            code::ACCESS_REFUSED if reply.says("EXTERNAL") => {
+                (Fault::Denied, "; check tls.certificate")
+            }
             code::ACCESS_REFUSED => (Fault::Denied, "; check username and password"),
             code::NOT_ALLOWED if reply.says("not found") => {
                 (Fault::Missing, "; create the vhost, or correct the URL")

@@ -1,6 +1,7 @@
 //! Logins, vhosts, TLS and failover, which the input and the output share.
 
 use spoolship_e2e::pki::Identity;
+use spoolship_e2e::wait::wait_for;
 
 use super::*;
 use crate::Test;
@@ -100,11 +101,21 @@ fn certificates(rabbit: &Rabbit<'_>, pipeline: &Standalone) -> Result<()> {
     wait_for_both(&agent, &["ACCESS_REFUSED"])?;
     install("shipper")?;
     wait_for_delivered(&agent, 2001)?;
-    // A connection that works is replaced too.
+    check_exactly(&rabbit.take_events("tls-out")?, 2000)?;
+    // A connection that works is replaced too, though not at once.
     install("stranger")?;
     wait_for_input_error(&agent, &["ACCESS_REFUSED"])?;
-    pipeline.log("more")?.append_lines(1)?;
-    agent.wait_for_error(0, &["ACCESS_REFUSED"])?;
+    let mut more = pipeline.log("more")?;
+    wait_for("the output to be refused", || {
+        more.append_lines(1)?;
+        let status = agent.status()?;
+        ensure!(
+            status.last_error(0).contains("tls.certificate"),
+            "{}",
+            status.0
+        );
+        Ok(())
+    })?;
     ensure!(rabbit.ready("tls")? == 0, "messages were not acknowledged");
-    check_exactly(&rabbit.take_events("tls-out")?, 2000)
+    Ok(())
 }
