@@ -52,7 +52,8 @@ impl<'a> Cluster<'a> {
         pki::authority_file(self.0, "kafka")
     }
 
-    /// Returns once each partition has a leader. `settings` are of the form `K=V`.
+    /// Returns once each partition has a leader and each broker knows of the topic, and so of every
+    /// earlier grant. `settings` are of the form `K=V`.
     pub fn create_topic(&self, name: &str, partitions: usize, settings: &[&str]) -> Result<Topic> {
         self.administer(&[&["create", name, &partitions.to_string()], settings].concat())?;
         let mut topic = Topic {
@@ -61,6 +62,9 @@ impl<'a> Cluster<'a> {
             records: Vec::new(),
         };
         wait_for("the topic's leaders", || topic.fetch())?;
+        for broker in Listener::Plaintext.brokers() {
+            wait_for("each broker to know the topic", || leader(&broker, name, 0))?;
+        }
         Ok(topic)
     }
 
@@ -83,7 +87,7 @@ impl<'a> Cluster<'a> {
         self.administer(&["delete-records", topic, &partition, &before])
     }
 
-    /// The group must have no members.
+    /// Waits until the group has no members.
     pub fn set_group_offset(
         &self,
         group: &str,
@@ -92,7 +96,9 @@ impl<'a> Cluster<'a> {
         at: i64,
     ) -> Result<()> {
         let (partition, at) = (partition.to_string(), at.to_string());
-        self.administer(&["set-offset", topic, &partition, &at, group])
+        wait_for("the group to be empty", || {
+            self.administer(&["set-offset", topic, &partition, &at, group])
+        })
     }
 
     /// Where the Java client's producer puts each key. It sends a record for each.
@@ -143,10 +149,15 @@ impl Topic {
     }
 
     pub fn leader(&self, partition: i32) -> Result<i32> {
-        let consumer = consumer(&Listener::Plaintext.brokers().join(","))?;
-        let metadata = consumer.fetch_metadata(Some(&self.name), TIMEOUT)?;
-        let mut partitions = metadata.topics().iter().flat_map(|t| t.partitions());
-        let found = partitions.find(|found| found.id() == partition);
-        Ok(found.context("no such partition")?.leader())
+        let brokers = Listener::Plaintext.brokers().join(",");
+        leader(&brokers, &self.name, partition)
     }
+}
+
+fn leader(brokers: &str, topic: &str, partition: i32) -> Result<i32> {
+    let consumer = consumer(brokers)?;
+    let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT)?;
+    let mut partitions = metadata.topics().iter().flat_map(|t| t.partitions());
+    let found = partitions.find(|found| found.id() == partition);
+    Ok(found.context("no such partition")?.leader())
 }

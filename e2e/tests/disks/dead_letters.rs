@@ -106,6 +106,7 @@ pub fn on_a_full_disk(kind: FileSystem) -> Result<()> {
         let waiting = pipeline.log.lines - before;
         agent.wait_until("a backlog", |status| Ok(status.depth(0)? == waiting))?;
         agent.kill()?;
+        agent.exit()?;
         fs::write(&path, manifest)?;
         volume.fill()?;
         let agent = pipeline.agent.start()?;

@@ -158,6 +158,7 @@ fn round_trip(lab: &Lab, is_framed: bool) -> Result<()> {
         agent.wait_until("every sample", |status| {
             Ok(status.delivered(0)? == SAMPLES && status.delivered(1)? == SAMPLES + 1)
         })?;
+        agent.wait_until("the dead letter", |status| Ok(status.depth(0)? == 0))?;
         peer.ask(json!(["check_samples", to, is_framed, SAMPLES]))?;
 
         // The record that was cut short is kept as bytes, and so has none of the schema's fields.

@@ -75,7 +75,9 @@ fn kills(lab: &Lab) -> Result<()> {
 
 /// Returns how many events were known to be acknowledged a second before the kill.
 fn kill_after(mut agent: Agent, life: Duration) -> Result<u64> {
-    let (born, mut samples) = (Instant::now(), Vec::new());
+    // However slow the first answer is, a life longer than `GRACE` has an old enough sample.
+    let mut samples = vec![(agent.status()?.delivered(0)?, Instant::now())];
+    let born = Instant::now();
     while born.elapsed() < life {
         samples.push((agent.status()?.delivered(0)?, Instant::now()));
         sleep(Duration::from_millis(20));
