@@ -281,7 +281,8 @@ fn doubted_events_are_sent_again_with_as_many_later_ones_as_fit() {
 #[test]
 fn one_send_that_is_never_answered_times_out_although_others_are() {
     let mut run = Run::of(&[2048; 3]);
-    run.spec.timeout = Some("300ms".into());
+    // The other two must be encoded and answered within it, on a busy machine too.
+    run.spec.timeout = Some("2s".into());
     let (books, status) = run.answer(|number, books| {
         (number >= 2048 || books.abandonments > 0).then_some(Answer::Deliver)
     });

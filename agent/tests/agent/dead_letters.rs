@@ -35,6 +35,15 @@ impl Sandbox {
         sandbox
     }
 
+    /// A command that came before the agent had opened the store would take it for itself.
+    fn start_with_store(&self) -> Agent {
+        let agent = self.start();
+        wait_until("the store is open", || {
+            agent.status()["deadLetters"].is_object()
+        });
+        agent
+    }
+
     /// Runs `spoolship dead-letters ARGUMENTS`, and parses what it prints.
     #[track_caller]
     fn letters(&self, code: i32, arguments: &str) -> Vec<Value> {
@@ -113,7 +122,7 @@ fn mistakes_on_the_command_line_are_errors() {
         sandbox.letters_error(2, "replay --to oot");
     };
     check();
-    let _agent = sandbox.start();
+    let _agent = sandbox.start_with_store();
     check();
     sandbox.letters_error(2, "replay --manifest pipeline.yaml");
     assert_eq!(sandbox.letters(0, "list").len(), 1);
@@ -125,10 +134,7 @@ fn purges_are_counted_and_the_figures_survive_a_kill() {
     let sandbox = Sandbox::with_letters(BOTH_GIVE_UP, 10);
     let outputs = "[{name: out, stdout: {}}, {name: new, stdout: {}}]";
     sandbox.configure(FILES, outputs, "");
-    let agent = sandbox.start();
-    wait_until("the store is open", || {
-        agent.status()["deadLetters"].is_object()
-    });
+    let agent = sandbox.start_with_store();
     let events = json!({"copy": 10, "new": 0, "out": 10});
     assert_eq!(agent.status()["deadLetters"]["events"], events);
     assert_eq!(agent.status()["outputs"][0]["deadLetters"], 10);
@@ -142,10 +148,7 @@ fn purges_are_counted_and_the_figures_survive_a_kill() {
     );
     drop(agent);
 
-    let agent = sandbox.start();
-    wait_until("the store is open", || {
-        agent.status()["deadLetters"].is_object()
-    });
+    let agent = sandbox.start_with_store();
     let held = ["out", "copy", "new"].map(|o| agent.metric(&format!("{HELD} output=\"{o}\"")));
     assert_eq!(held, [0.0, 10.0, 0.0]);
     assert_eq!(
@@ -176,8 +179,9 @@ fn a_store_that_cannot_be_opened_stops_no_collection_and_is_tried_again() {
         wait_until("it listens", || {
             sandbox.path("data/dead-letters/socket").exists()
         });
+        // The answer also shows that the agent has done making files in the folder.
+        assert_eq!(sandbox.letters(0, "purge"), [json!({"purged": 0})]);
     }
-    assert_eq!(sandbox.letters(0, "purge"), [json!({"purged": 0})]);
 }
 
 /// Released builds wrote this store, so it never changes. It has a rewritten segment, marks of

@@ -1,7 +1,6 @@
 //! The Elasticsearch output, against faults that a real server cannot be made to show.
 
-use std::net::TcpListener;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -277,7 +276,15 @@ fn a_proxy_that_begins_to_refuse_everything_within_a_batch_rejects_nothing() {
     log(&sandbox, &numbered(0..20));
     let agent = sandbox.start();
     wait_for_error(&agent, "answered 400");
-    server.answer(|_| ACCEPT);
+    // Mended between a lone document and its probe, it would show that document to be at fault.
+    let is_mended = AtomicBool::new(false);
+    server.answer(move |request| {
+        is_mended.fetch_or(request.documents.len() > 1, SeqCst);
+        match is_mended.load(SeqCst) {
+            true => ACCEPT,
+            false => refuse("400 Bad Request"),
+        }
+    });
     agent.wait_for_metric(DELIVERED, 20);
 }
 
@@ -346,8 +353,10 @@ fn retry_after_is_honoured() {
 
 #[test]
 fn bad_hosts_are_set_aside_without_an_error_and_used_again_when_they_are_back() {
-    let unused = TcpListener::bind("127.0.0.1:0").unwrap().local_addr();
-    let dead = format!("http://{}", unused.unwrap());
+    // Bound and not listening, it refuses connections, and no other test can get its port.
+    let unused = tokio::net::TcpSocket::new_v4().unwrap();
+    unused.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let dead = format!("http://{}", unused.local_addr().unwrap());
     let servers = [
         BulkServer::new(|_| ACCEPT),
         BulkServer::new(|_| Reply::Silence),

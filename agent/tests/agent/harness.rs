@@ -246,6 +246,15 @@ impl Sandbox {
     }
 }
 
+fn sum_of_series(text: &str, selector: &str) -> Option<f64> {
+    let (name, labels) = selector.split_once(' ').unwrap_or((selector, ""));
+    text.lines()
+        .filter_map(|line| line.strip_prefix(name)?.strip_prefix('{'))
+        .filter(|series| series.contains(labels))
+        .map(|series| series.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+        .reduce(|a, b| a + b)
+}
+
 /// Killed when dropped.
 pub struct Agent {
     child: Child,
@@ -292,23 +301,15 @@ impl Agent {
     /// The sum of the series that `selector` names: a metric, then any text that labels must hold.
     #[track_caller]
     pub fn metric(&self, selector: &str) -> f64 {
-        let (name, labels) = selector.split_once(' ').unwrap_or((selector, ""));
         let text = self.get("/metrics").unwrap();
-        let series = text
-            .lines()
-            .filter_map(|line| line.strip_prefix(name)?.strip_prefix('{'));
-        let values = series.filter(|series| series.contains(labels));
-        let values =
-            values.map(|series| series.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
-        values
-            .reduce(|a, b| a + b)
-            .unwrap_or_else(|| panic!("no {selector} in {text}"))
+        sum_of_series(&text, selector).unwrap_or_else(|| panic!("no {selector} in {text}"))
     }
 
+    /// Some series appear only once their thread has started.
     #[track_caller]
     pub fn wait_for_metric(&self, selector: &str, value: usize) {
         wait_until(&format!("{selector} is {value}"), || {
-            self.metric(selector) == value as f64
+            sum_of_series(&self.get("/metrics").unwrap(), selector) == Some(value as f64)
         });
     }
 

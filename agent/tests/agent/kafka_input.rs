@@ -98,6 +98,13 @@ fn wait_for_error(agent: &Agent, words: &str) {
     });
 }
 
+#[track_caller]
+fn wait_for_no_error(agent: &Agent) {
+    wait_until("the error is gone", || {
+        agent.status()["inputs"][0]["lastError"].is_null()
+    });
+}
+
 fn bytes_of(event: &Value) -> Vec<u8> {
     match event["kafka"]["value_base64"].as_str() {
         Some(encoded) => STANDARD.decode(encoded).unwrap(),
@@ -241,7 +248,6 @@ fn only_delivered_offsets_are_committed_unless_the_mode_is_spooled() {
 #[test]
 fn events_that_a_full_spool_drops_are_read_again() {
     let (broker, lines) = (Broker::start(), numbered(0..50));
-    broker.send_lines(&lines);
     let sandbox = Sandbox::new(FILES, TO_FILE);
     let files = "{name: in, files: {paths: ['logs/*.log']}}";
     let inputs = format!("[{}, {files}]", broker.input("codec: Text"));
@@ -262,6 +268,11 @@ fn events_that_a_full_spool_drops_are_read_again() {
     // More than the output reads ahead, so that it cannot hold on to the records.
     sandbox.write("logs/flood.log", noise(12_000));
     let agent = sandbox.start();
+    // Records that came before the end of this flood could be dropped twice.
+    wait_until("the first flood has been read", || {
+        agent.status()["inputs"][1]["events"] == 12_000
+    });
+    broker.send_lines(&lines);
     agent.wait_for_metric("spoolship_input_events_total bus", 50);
     sandbox.append("logs/flood.log", noise(12_000));
     wait_until("the flood has been read", || {
@@ -293,7 +304,7 @@ fn the_lag_is_unknown_until_a_broker_answers() {
     broker.cluster.broker_up(1).unwrap();
     agent.wait_for_metric(LAG, 0);
     sandbox.wait_for_messages(&lines);
-    assert_eq!(agent.status()["inputs"][0]["lastError"], Value::Null);
+    wait_for_no_error(&agent);
     broker.cluster.broker_down(1).unwrap();
     wait_for_error(&agent, "cannot reach Kafka");
     agent.terminate();
@@ -372,7 +383,7 @@ fn a_registry_outage_holds_avro_records_back_and_marks_none_unparsed() {
     sandbox.wait_for_messages(&["plain", "one", "two"]);
     agent.wait_for_metric(LAG, 0);
     assert_eq!(agent.metric("spoolship_input_unparsed_records_total"), 1.0);
-    assert_eq!(agent.status()["inputs"][0]["lastError"], Value::Null);
+    wait_for_no_error(&agent);
 }
 
 /// No client library sends such a record, so this is version 3 of the Produce request, by hand.

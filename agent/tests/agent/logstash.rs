@@ -145,6 +145,9 @@ fn a_connection_closed_while_idle_is_no_error() {
     for round in 0..3 {
         sandbox.append("logs/a.log", plain(&numbered(round..round + 1)));
         expect_no_trouble(&agent, round + 1);
+        wait_until("the connection is closed", || {
+            server.ended_connections() > round
+        });
     }
     assert_eq!(messages(&server.taken()), numbered(0..3));
     assert!(!agent.log().contains("closed the connection"));

@@ -63,7 +63,7 @@ fn a_replay_killed_midway_is_finished_by_the_next_start() {
 fn an_agent_that_is_killed_or_stopped_resumes_its_replay() {
     for is_killed in [true, false] {
         let sandbox = Sandbox::with_letters(GIVES_UP, 3);
-        let agent = sandbox.start();
+        let agent = sandbox.start_with_store();
         let mut replay = stalled_replay(&sandbox);
         // This one is not part of the replay.
         sandbox.append("logs/a.log", "later\n");
@@ -86,7 +86,7 @@ fn an_agent_that_is_killed_or_stopped_resumes_its_replay() {
 #[test]
 fn a_client_that_hangs_up_cancels_its_replay() {
     let sandbox = Sandbox::with_letters(GIVES_UP, 3);
-    let agent = sandbox.start();
+    let agent = sandbox.start_with_store();
     let replay = stalled_replay(&sandbox);
     assert!(
         sandbox
@@ -131,10 +131,7 @@ fn stuck_and_senseless_clients_hold_up_nothing() {
         .unwrap()
         .read_exact(&mut [0])
         .unwrap();
-    let agent = sandbox.start();
-    wait_until("the store is open", || {
-        agent.status()["deadLetters"].is_object()
-    });
+    let _agent = sandbox.start_with_store();
     let connect = || UnixStream::connect(sandbox.path("data/dead-letters/socket")).unwrap();
     let _silent = connect();
     for request in [b"purge\n".to_vec(), vec![b' '; 100_000]] {

@@ -6,7 +6,7 @@ use super::*;
 fn goes_to_the_rejecting_output_alone_under_the_same_ids() {
     for is_online in [false, true] {
         let sandbox = Sandbox::with_letters(BOTH_GIVE_UP, 5000);
-        let agent = is_online.then(|| sandbox.start());
+        let agent = is_online.then(|| sandbox.start_with_store());
         let letters = sandbox.letters(0, "list --output out");
         let report = &sandbox.letters(0, "replay --output out")[0];
         assert_eq!([&report["matched"], &report["delivered"]], [5000, 5000]);
