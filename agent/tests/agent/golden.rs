@@ -66,3 +66,23 @@ fn the_agent_delivers_a_version_1_backlog_and_resumes_from_its_positions() {
         events[1..]
     );
 }
+
+/// It has text and objects from a network sender, with attributes.
+#[test]
+fn the_agent_delivers_senders_events_of_version_1() {
+    let golden = Path::new("tests/golden/senders-v1");
+    let backlog = parse_lines(&fs::read(golden.join("backlog.ndjson")).unwrap());
+    assert_eq!(backlog.len(), 4);
+    // With a processor, events are encoded by another way.
+    for processors in ["", "processors: [{removeFields: {fields: [absent]}}]"] {
+        let sandbox = Sandbox::new(FILES, TO_FILE);
+        sandbox.configure(FILES, TO_FILE, processors);
+        for entry in fs::read_dir(golden.join("data/spool")).unwrap() {
+            let entry = entry.unwrap();
+            let name = format!("data/spool/{}", entry.file_name().display());
+            sandbox.write(&name, fs::read(entry.path()).unwrap());
+        }
+        sandbox.run_once();
+        assert_eq!(sandbox.events(), backlog);
+    }
+}
