@@ -1,6 +1,6 @@
 //! The Elasticsearch output, against faults that a real server cannot be made to show.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -276,16 +276,21 @@ fn a_proxy_that_begins_to_refuse_everything_within_a_batch_rejects_nothing() {
     log(&sandbox, &numbered(0..20));
     let agent = sandbox.start();
     wait_for_error(&agent, "answered 400");
-    // Mended between a lone document and its probe, it would show that document to be at fault.
-    let is_mended = AtomicBool::new(false);
-    server.answer(move |request| {
-        is_mended.fetch_or(request.documents.len() > 1, SeqCst);
-        match is_mended.load(SeqCst) {
-            true => ACCEPT,
-            false => refuse("400 Bad Request"),
-        }
-    });
+    server.answer(|_| ACCEPT);
     agent.wait_for_metric(DELIVERED, 20);
+}
+
+#[test]
+fn a_proxy_that_is_mended_just_before_the_probe_rejects_nothing() {
+    let requests = AtomicUsize::new(0);
+    let server = BulkServer::new(move |_| match requests.fetch_add(1, SeqCst) {
+        0 => refuse("400 Bad Request"),
+        _ => ACCEPT,
+    });
+    let sandbox = sandbox(&[&server.url], "index: logs", "");
+    log(&sandbox, &numbered(0..1));
+    sandbox.run_once();
+    assert_eq!(server.messages(), numbered(0..1));
 }
 
 #[test]

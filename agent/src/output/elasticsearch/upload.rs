@@ -97,6 +97,7 @@ impl Upload {
         let mut max_bytes = host.max_request_bytes();
         // Where the runs end that are still to be sent, the nearest last.
         let mut ends = vec![self.bulk.count()];
+        let mut probed_for = None;
         while let Some(&end) = ends.last() {
             if self.next == end {
                 ends.pop();
@@ -114,10 +115,13 @@ impl Upload {
                     _ => ends.push(run.start + run.len() / 2),
                 }
                 continue;
-            } else {
+            } else if probed_for.replace(run.start) != Some(run.start) {
                 // The host may have begun to refuse everything since its last answer.
                 let probe = self.bulk.probe(run.start);
                 items_of(&self.post(host, &probe, 1, Compression::none())?, host, 1)?;
+                // Or it may have been mended just before the probe.
+                continue;
+            } else {
                 (self.receipt).reject(self.bulk.record(run.start), answer.rejection(bytes));
             }
             self.next = run.end;
