@@ -6,17 +6,18 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use spoolship_crds::AGENT_CONFIG_DIR;
+use spoolship_crds::{AGENT_CONFIG_DIR, AGENT_SECRETS_DIR};
 
 use super::handle::FileId;
 use crate::pipeline::{Settings, spool_folder};
 
-const PRIVATE_FOLDERS: [&str; 5] = [
+const PRIVATE_FOLDERS: [&str; 6] = [
     "/var/run/secrets",
     "/run/secrets",
     "/proc",
     "/sys",
     AGENT_CONFIG_DIR,
+    AGENT_SECRETS_DIR,
 ];
 
 /// A device and an inode, which stay the same through another mount of the same folder.
