@@ -18,6 +18,7 @@ pub mod prometheus;
 pub mod quickstart;
 pub mod standalone;
 pub mod suite;
+pub mod traffic;
 pub mod wait;
 pub mod workload;
 
