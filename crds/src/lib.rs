@@ -9,6 +9,7 @@ mod crd;
 mod globs;
 mod manifest;
 mod regexes;
+pub mod report;
 mod schema;
 mod spec;
 mod status;
@@ -39,6 +40,15 @@ pub const NODE_NAME_ENV: &str = "SPOOLSHIP_NODE_NAME";
 pub const NAMESPACE_ENV: &str = "SPOOLSHIP_NAMESPACE";
 /// The label that names the pipeline on everything that the operator makes.
 pub const PIPELINE_LABEL: &str = "spoolship.dev/pipeline";
+/// The label that tells the pods which the operator makes itself from the DaemonSet's, which lack it.
+pub const ROLE_LABEL: &str = "spoolship.dev/role";
+/// The values of [`ROLE_LABEL`].
+pub mod role {
+    /// Delivers what a node's spool still holds, and serves all that an agent serves meanwhile.
+    pub const DRAIN: &str = "drain";
+    /// Deletes a node's spool.
+    pub const REMOVE: &str = "remove";
+}
 /// The annotation with which a pod opts out of collection.
 pub const EXCLUDE_ANNOTATION: &str = "spoolship.dev/exclude";
 /// The annotation with which a pod chooses its multiline preset.

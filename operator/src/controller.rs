@@ -16,6 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{debug, info, warn};
 
 use crate::error::{Error, StartError};
+use crate::fleet::{self, Fleet};
 use crate::http;
 use crate::reconcile::{Context, reconcile};
 use crate::settings::Settings;
@@ -31,8 +32,10 @@ pub async fn run(settings: Settings) -> Result<(), StartError> {
     let mut interrupt = signal(SignalKind::interrupt()).map_err(StartError::Signals)?;
     let listener = http::bind(settings.listen).await?;
     let client = Client::try_default().await?;
-    let context = Arc::new(Context::new(&client, settings)?);
-    let controller = watch(&client, &context);
+    let (fleet, changes) = Fleet::new();
+    let context = Arc::new(Context::new(&client, settings, fleet)?);
+    let changes = changes.map(|name| ObjectRef::new_with(&name, pipeline_resource()));
+    let controller = watch(&client, &context).reconcile_on(changes);
     info!(
         namespace = context.settings.namespace,
         "watching ShipperPipelines"
@@ -49,6 +52,8 @@ pub async fn run(settings: Settings) -> Result<(), StartError> {
         });
     tokio::select! {
         () = reconciles.boxed_local() => {}
+        () = fleet::watch_cluster(&context) => {}
+        () = fleet::poll_agents(&context.fleet) => {}
         result = server => result.map_err(|error| StartError::Listen(context.settings.listen, error))?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

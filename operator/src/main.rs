@@ -9,6 +9,7 @@ mod build;
 mod controller;
 mod drift;
 mod error;
+mod fleet;
 mod http;
 mod metrics;
 mod reconcile;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Service};
 use k8s_openapi::api::events::v1::Event;
 use kube::api::DynamicObject;
 use kube::runtime::controller::Action;
@@ -14,6 +14,7 @@ use spoolship_crds::{MAX_MANIFEST_BYTES, ManifestError, ShipperPipeline};
 use crate::backoff::Backoff;
 use crate::controller::pipeline_resource;
 use crate::error::{Error, StartError};
+use crate::fleet::Fleet;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::status::Outcome;
@@ -31,23 +32,27 @@ pub struct Context {
     pub config_maps: Api<ConfigMap>,
     pub services: Api<Service>,
     pub pods: Api<Pod>,
+    pub nodes: Api<Node>,
     pub events: Api<Event>,
+    pub fleet: Fleet,
     pub metrics: Metrics,
     pub backoff: Backoff,
 }
 
 impl Context {
-    pub fn new(client: &Client, settings: Settings) -> Result<Self, StartError> {
+    pub fn new(client: &Client, settings: Settings, fleet: Fleet) -> Result<Self, StartError> {
         Ok(Self {
             pipelines: Api::all_with(client.clone(), &pipeline_resource()),
             daemon_sets: Api::namespaced(client.clone(), &settings.namespace),
             config_maps: Api::namespaced(client.clone(), &settings.namespace),
             services: Api::namespaced(client.clone(), &settings.namespace),
             pods: Api::namespaced(client.clone(), &settings.namespace),
+            nodes: Api::all(client.clone()),
             // Where Kubernetes keeps the Events of cluster-scoped objects.
             events: Api::namespaced(client.clone(), "default"),
             metrics: Metrics::new()?,
             backoff: Backoff::default(),
+            fleet,
             settings,
         })
     }

@@ -27,6 +27,10 @@ rules:
   - apiGroups: [spoolship.dev]
     resources: [shipperpipelines/finalizers]
     verbs: [update]
+  # To notice a node that disappears with a backlog.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -55,10 +59,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, services]
     verbs: [get, list, watch, create, patch, delete]
-  # To see whether a pod still needs an old ConfigMap.
+  # To find the agents, and to run a pod on a node whose spool must be drained.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [get, list, watch, create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -7,6 +7,7 @@ mod beats;
 mod condition;
 mod credentials;
 mod dead_letters;
+mod deletion;
 mod http;
 mod input;
 mod kafka;
@@ -34,6 +35,7 @@ pub use credentials::{
     BasicAuth, CertificateSource, ClientTls, KeyRef, Location, SecretSource, ServerTls,
 };
 pub use dead_letters::{DeadLettersSpec, WhenDeadLettersFull};
+pub use deletion::DeletionPolicy;
 pub use http::*;
 pub use input::{
     Acknowledge, ContainerFilter, ContainersInput, FilesInput, Input, InputKind, Listener,
@@ -98,6 +100,11 @@ pub struct ShipperPipelineSpec {
     /// The Service through which senders reach the http and beats inputs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub service: ServiceSpec,
+    /// What deleting the pipeline does with each node's spool. Drain delivers it and then removes it,
+    /// Retain leaves it for a pipeline of the same name, and Discard removes it undelivered. It can
+    /// be changed during a deletion. Default: Drain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deletion_policy: Option<DeletionPolicy>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

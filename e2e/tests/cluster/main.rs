@@ -9,6 +9,7 @@ use spoolship_e2e::lab::Lab;
 use spoolship_e2e::suite::{self, Need, Test};
 
 mod admission;
+mod backlog;
 mod collect;
 mod events;
 mod job;

@@ -14,7 +14,7 @@ use crate::Test;
 use pipeline::{IN_NAMESPACE, Pipeline, quiet_inputs};
 
 mod chart;
-mod pipeline;
+pub mod pipeline;
 mod secrets;
 mod senders;
 mod service;

@@ -68,6 +68,7 @@ pub fn agent_manifest(pipeline: &ShipperPipeline) -> String {
     let spec = ShipperPipelineSpec {
         agent,
         service: ServiceSpec::default(),
+        deletion_policy: None,
         ..pipeline.spec.clone()
     };
     ShipperPipeline::new(&pipeline.name_any(), spec).to_manifest()

@@ -1,0 +1,159 @@
+//! The little that is kept of a pod and of a node. Whole objects would not fit for a large cluster.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod, PodStatus};
+use kube::ResourceExt;
+use spoolship_crds::{PIPELINE_LABEL, ROLE_LABEL, role};
+
+use crate::build::CONFIG_LABEL;
+use crate::status::shorten;
+
+const MAX_TROUBLE_BYTES: usize = 300;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A pod of the DaemonSet.
+    Collect,
+    /// Delivers what a node's spool still holds.
+    Drain,
+    /// Deletes a node's spool. It serves no status.
+    Remove,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub name: String,
+    pub uid: String,
+    pub pipeline: String,
+    pub role: Role,
+    /// Where it runs, or is meant to.
+    pub node: Option<String>,
+    pub is_scheduled: bool,
+    pub address: Option<IpAddr>,
+    pub config_hash: Option<String>,
+    pub created: Timestamp,
+    pub phase: Phase,
+    pub is_ready: bool,
+    pub is_terminating: bool,
+    /// Why it does not run, in Kubernetes' words.
+    pub trouble: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeInfo {
+    pub uid: String,
+    pub is_ready: bool,
+}
+
+impl Member {
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let no_status = PodStatus::default();
+        let status = pod.status.as_ref().unwrap_or(&no_status);
+        let bound_to = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+        let mut conditions = status.conditions.iter().flatten();
+        Some(Self {
+            name: pod.name_any(),
+            uid: pod.uid()?,
+            pipeline: pod.labels().get(PIPELINE_LABEL)?.clone(),
+            role: match pod.labels().get(ROLE_LABEL).map(String::as_str) {
+                Some(role::DRAIN) => Role::Drain,
+                Some(role::REMOVE) => Role::Remove,
+                _ => Role::Collect,
+            },
+            is_scheduled: bound_to.is_some(),
+            node: bound_to.or_else(|| intended_node(pod)),
+            address: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
+            config_hash: pod.labels().get(CONFIG_LABEL).cloned(),
+            created: pod.creation_timestamp()?.0,
+            phase: match status.phase.as_deref() {
+                Some("Running") => Phase::Running,
+                Some("Succeeded") => Phase::Succeeded,
+                Some("Failed") => Phase::Failed,
+                _ => Phase::Pending,
+            },
+            is_ready: conditions.any(|c| c.type_ == "Ready" && c.status == "True"),
+            is_terminating: pod.metadata.deletion_timestamp.is_some(),
+            trouble: trouble(status).map(|words| shorten(&words, MAX_TROUBLE_BYTES)),
+        })
+    }
+}
+
+impl NodeInfo {
+    pub fn of(node: &Node) -> Self {
+        let conditions = node.status.as_ref().and_then(|s| s.conditions.as_ref());
+        let mut conditions = conditions.into_iter().flatten();
+        Self {
+            uid: node.uid().unwrap_or_default(),
+            is_ready: conditions.any(|c| c.type_ == "Ready" && c.status == "True"),
+        }
+    }
+}
+
+/// The DaemonSet controller ties a pod to its node by affinity, and so does the operator.
+fn intended_node(pod: &Pod) -> Option<String> {
+    let affinity = pod
+        .spec
+        .as_ref()?
+        .affinity
+        .as_ref()?
+        .node_affinity
+        .as_ref()?;
+    let required = affinity
+        .required_during_scheduling_ignored_during_execution
+        .as_ref()?;
+    let mut fields = required
+        .node_selector_terms
+        .first()?
+        .match_fields
+        .iter()
+        .flatten();
+    let by_name = fields.find(|field| field.key == "metadata.name" && field.operator == "In")?;
+    by_name.values.as_ref()?.first().cloned()
+}
+
+fn trouble(status: &PodStatus) -> Option<String> {
+    let mut conditions = status.conditions.iter().flatten();
+    let unscheduled = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False");
+    let mut containers = status.container_statuses.iter().flatten();
+    words(&status.reason, &status.message)
+        .or_else(|| unscheduled.and_then(|c| words(&c.reason, &c.message)))
+        .or_else(|| containers.find_map(container_trouble))
+}
+
+fn container_trouble(container: &ContainerStatus) -> Option<String> {
+    let state = container.state.as_ref()?;
+    let last = container
+        .last_state
+        .as_ref()
+        .and_then(|s| s.terminated.as_ref());
+    let ended = state.terminated.as_ref().or(last);
+    match (&state.waiting, ended.filter(|ended| ended.exit_code != 0)) {
+        _ if state.running.is_some() => None,
+        // The message is the end of the log, whose last line says why the program gave up.
+        (waiting, Some(ended)) => {
+            let reason = waiting.as_ref().map_or(&ended.reason, |w| &w.reason);
+            let last_line = ended.message.as_ref().and_then(|log| log.lines().last());
+            let cause = last_line.map(String::from).or_else(|| ended.reason.clone());
+            words(reason, &cause)
+        }
+        (Some(waiting), None) => words(&waiting.reason, &waiting.message),
+        (None, None) => None,
+    }
+}
+
+fn words(reason: &Option<String>, message: &Option<String>) -> Option<String> {
+    Some(match (reason.as_ref()?, message) {
+        (reason, Some(message)) if message != reason => format!("{reason}: {message}"),
+        (reason, _) => reason.clone(),
+    })
+}

@@ -1,0 +1,107 @@
+//! What the operator knows of agents and nodes, kept in memory by watches and by asking the agents.
+
+mod member;
+mod poll;
+mod watch;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use jiff::Timestamp;
+use spoolship_crds::report::AgentReport;
+
+pub use member::{Member, NodeInfo, Phase, Role};
+pub use poll::poll_agents;
+pub use watch::watch_cluster;
+
+/// An agent's last answer.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub report: Arc<AgentReport>,
+    pub at: Timestamp,
+}
+
+/// A pod of a pipeline, and how asking it went.
+#[derive(Clone, Debug)]
+pub struct Agent {
+    pub pod: Arc<Member>,
+    /// Stays when a later question fails.
+    pub reading: Option<Reading>,
+    /// Why the last question got no answer.
+    pub failure: Option<Arc<str>>,
+}
+
+/// What a node's spool held when its agent last answered. `None` is unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LastKnown {
+    pub queued_events: Option<u64>,
+    pub dead_letters: Option<u64>,
+}
+
+/// By node.
+pub type Holders = BTreeMap<String, LastKnown>;
+
+pub struct Fleet {
+    state: Mutex<State>,
+    changes: UnboundedSender<String>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By pipeline, then by the pod's name.
+    agents: HashMap<String, BTreeMap<String, Agent>>,
+    nodes: HashMap<String, NodeInfo>,
+    holders: HashMap<String, Arc<Holders>>,
+    has_listed_pods: bool,
+    has_listed_nodes: bool,
+}
+
+impl Fleet {
+    /// The receiver names each pipeline whose pods have changed, or one of whose nodes has.
+    pub fn new() -> (Self, UnboundedReceiver<String>) {
+        let (changes, receiver) = unbounded();
+        let state = Mutex::default();
+        (Self { state, changes }, receiver)
+    }
+
+    /// Until this holds, the absence of a pod or a node means nothing.
+    pub fn is_listed(&self) -> bool {
+        let state = self.state();
+        state.has_listed_pods && state.has_listed_nodes
+    }
+
+    pub fn agents(&self, pipeline: &str) -> Vec<Agent> {
+        let state = self.state();
+        let agents = state.agents.get(pipeline).into_iter().flatten();
+        agents.map(|(_, agent)| agent.clone()).collect()
+    }
+
+    pub fn node(&self, name: &str) -> Option<NodeInfo> {
+        self.state().nodes.get(name).cloned()
+    }
+
+    /// The nodes whose spool is not known to be drained, whether or not a pod runs there.
+    pub fn holders(&self, pipeline: &str) -> Arc<Holders> {
+        let state = self.state();
+        state.holders.get(pipeline).cloned().unwrap_or_default()
+    }
+
+    pub fn set_holders(&self, pipeline: &str, holders: Holders) {
+        let mut state = self.state();
+        if holders.is_empty() {
+            state.holders.remove(pipeline);
+        } else {
+            state.holders.insert(pipeline.into(), holders.into());
+        }
+    }
+
+    fn announce(&self, pipeline: &str) {
+        // The receiver goes only when the operator stops.
+        let _ = self.changes.unbounded_send(pipeline.into());
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
