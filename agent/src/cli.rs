@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use spoolship_crds::parse_duration;
 
@@ -25,6 +26,8 @@ pub enum Command {
     Check(CheckArgs),
     /// Deliver a stopped agent's backlog to a manifest's outputs, with the inputs off
     Drain(DrainArgs),
+    /// Deliver the backlog, wait until no dead letter is left, and mark the spool as drained
+    Retire(RetireArgs),
     /// Look into a spool, or mend it
     #[command(subcommand)]
     Spool(SpoolCommand),
@@ -53,6 +56,8 @@ pub enum SpoolCommand {
     Verify(SpoolReportArgs),
     /// Count what damage has cost, and mend the files; the agent must be stopped
     Repair(RepairArgs),
+    /// Delete a spool that `retire` has drained, with its dead letters and its data folder
+    Remove(RemoveArgs),
 }
 
 #[derive(Args)]
@@ -91,6 +96,29 @@ pub struct DrainArgs {
     /// Exit 1 after this long and leave the rest spooled
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct RetireArgs {
+    /// A ShipperPipeline manifest, or - for standard input
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub data: DataDir,
+    /// Where to serve /metrics, /healthz, /readyz and /status; a bare port means loopback
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    pub listen: Option<SocketAddr>,
+    /// First read the files to where they end now, unless a run with this token has done so
+    #[arg(long, value_name = "TOKEN", value_parser = NonEmptyStringValueParser::new())]
+    pub finish_files: Option<String>,
+}
+
+#[derive(Args)]
+pub struct RemoveArgs {
+    #[command(flatten)]
+    pub data: DataDir,
+    /// Delete it even if it holds undelivered events or dead letters
+    #[arg(long)]
+    pub discard: bool,
 }
 
 #[derive(Args)]

@@ -12,6 +12,8 @@ use crate::error::Error;
 use crate::pipeline::Settings;
 
 const NAME: &str = "last-run.json";
+const DRAFT_NAME: &str = "last-run.json.new";
+pub const FILES: [&str; 2] = [NAME, DRAFT_NAME];
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,7 +49,7 @@ impl LastRun {
     }
 
     pub fn record(&self, data_dir: &Path) -> Result<(), Error> {
-        let (path, draft) = (data_dir.join(NAME), data_dir.join(format!("{NAME}.new")));
+        let (path, draft) = (data_dir.join(NAME), data_dir.join(DRAFT_NAME));
         let write = || -> io::Result<()> {
             let bytes = serde_json::to_vec(self)?;
             if fs::read(&path).is_ok_and(|recorded| recorded == bytes) {

@@ -24,10 +24,10 @@ const DEFAULT_PORT: u16 = 9598;
 const MAX_CONNECTIONS: usize = 64;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub fn bind(asked: Option<SocketAddr>, mode: Mode) -> Result<Option<TcpListener>, Error> {
+pub fn bind(asked: Option<SocketAddr>, mode: &Mode) -> Result<Option<TcpListener>, Error> {
     let Some(address) = asked else {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, DEFAULT_PORT));
-        let listener = (mode == Mode::Follow).then(|| TcpListener::bind(address));
+        let listener = (*mode == Mode::Follow).then(|| TcpListener::bind(address));
         return Ok(listener.transpose().unwrap_or_else(|error| {
             tracing::warn!(
                 "serving no metrics, since {address} is not free ({error}); use --listen"

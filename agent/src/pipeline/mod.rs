@@ -1,5 +1,7 @@
 //! Wires inputs, spool and outputs together, each on threads of its own, and runs them to the end.
 
+pub mod lock;
+pub mod retirement;
 mod services;
 mod shutdown;
 
@@ -7,6 +9,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
@@ -29,7 +32,7 @@ use crate::pods::{self, PodStore};
 use services::Services;
 pub use shutdown::Signals;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Mode {
     /// Follow the inputs until a signal comes.
     Follow,
@@ -37,6 +40,21 @@ pub enum Mode {
     Once,
     /// Read nothing, and deliver the backlog.
     Drain,
+    /// Deliver the backlog, and wait until no dead letter is left.
+    Retire {
+        /// With a token, read what the files hold now first.
+        finish_files: Option<String>,
+    },
+}
+
+impl Mode {
+    fn reads_files(&self) -> bool {
+        !matches!(self, Self::Drain | Self::Retire { finish_files: None })
+    }
+
+    fn is_retiring(&self) -> bool {
+        matches!(self, Self::Retire { .. })
+    }
 }
 
 pub struct Settings {
@@ -85,31 +103,39 @@ struct Running {
     board: Arc<Board>,
     control: Arc<InputControl>,
     input: JoinHandle<Result<InputSummary, Error>>,
+    /// Whether the input has handed over all that the files held.
+    has_read_files: Arc<AtomicBool>,
     services: Services,
     committer: CommitterHandle,
     outputs: Vec<DeliveryHandle>,
     dead_letters: Arc<Service>,
 }
 
-pub fn run(settings: &Settings) -> Result<(), Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
+pub fn runtime() -> Result<tokio::runtime::Runtime, Error> {
+    tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(4)
         .build()
-        .map_err(Error::system("start the runtime"))?;
+        .map_err(Error::system("start the runtime"))
+}
+
+pub fn run(settings: &Settings) -> Result<(), Error> {
+    let runtime = runtime()?;
     let result = runtime.block_on(async {
-        let signals = Signals::listen()?;
-        let running = start(settings)?;
+        let mut signals = Signals::listen()?;
+        let disk = lock::take(&spool_folder(&settings.data_dir), &mut signals).await?;
+        retirement::reopen(&settings.data_dir, !settings.mode.is_retiring())?;
+        let running = start(settings, Arc::new(disk))?;
         shutdown::supervise(settings, running, signals).await
     });
     runtime.shutdown_background();
     result
 }
 
-fn start(settings: &Settings) -> Result<Running, Error> {
+fn start(settings: &Settings, disk: Arc<LocalDisk>) -> Result<Running, Error> {
     let spec = &settings.manifest.spec;
-    let disk = Arc::new(LocalDisk::lock(&spool_folder(&settings.data_dir))?);
-    let listener = server::bind(settings.listen, settings.mode)?;
+
+    let listener = server::bind(settings.listen, &settings.mode)?;
     let options = settings.spool_options();
     let capacity_bytes = options.max_bytes;
     let metrics = Metrics::new(settings.name())?;
@@ -151,7 +177,7 @@ fn start(settings: &Settings) -> Result<Running, Error> {
 
     let control = Arc::new(InputControl::new()?);
     let tailer =
-        (settings.mode != Mode::Drain).then(|| build_tailer(settings, &spool, &board, &control));
+        (settings.mode.reads_files()).then(|| build_tailer(settings, &spool, &board, &control));
     let tailer = tailer.transpose()?;
 
     let readers = outputs.iter().map(DeliveryHandle::thread).collect();
@@ -159,9 +185,15 @@ fn start(settings: &Settings) -> Result<Running, Error> {
     let services = Services::start(settings, &senders, &board)?;
     let (committer, intake) =
         Committer::spawn(spool, board.clone(), readers, control.clone(), senders)?;
+    let has_read_files = Arc::new(AtomicBool::new(false));
     let input = spawn("input", {
-        let control = control.clone();
-        move || tailer.map_or(Ok(InputSummary::default()), |t| t.run(intake, &control))
+        let (control, has_read_files) = (control.clone(), has_read_files.clone());
+        move || {
+            let summary =
+                tailer.map_or(Ok(InputSummary::default()), |t| t.run(intake, &control))?;
+            has_read_files.store(!summary.interrupted && summary.problem.is_none(), SeqCst);
+            Ok(summary)
+        }
     })?;
 
     if let Some(listener) = listener {
@@ -175,6 +207,7 @@ fn start(settings: &Settings) -> Result<Running, Error> {
         board,
         control,
         input,
+        has_read_files,
         services,
         committer,
         outputs,

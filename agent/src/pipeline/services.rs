@@ -39,8 +39,8 @@ impl Services {
                 board: board.clone(),
                 index,
             };
-            match (settings.mode, input.kind()) {
-                (Mode::Drain, _) | (_, None) => {}
+            match (&settings.mode, input.kind()) {
+                (Mode::Drain | Mode::Retire { .. }, _) | (_, None) => {}
                 (Mode::Once, Some(InputKind::Http(_) | InputKind::Beats(_))) => {
                     tracing::warn!("input {} does not listen with --once", input.name);
                 }

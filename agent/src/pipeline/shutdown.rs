@@ -1,18 +1,24 @@
 //! Decides when a run ends, and ends it without losing or resending anything that it need not.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use spoolship_spool::Disk;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 
-use super::{Mode, Running, Settings};
+use super::{Mode, Running, Settings, retirement};
+use crate::dead_letters::count_in_words;
 use crate::delivery::DeliveryHandle;
 use crate::error::Error;
 use crate::logging::counted;
 use crate::progress;
 
 const POLL: Duration = Duration::from_millis(5);
+/// A retirement can wait for days.
+const RETIREMENT_POLL: Duration = Duration::from_millis(200);
+/// A pod's end also ends the command that took its last dead letter, which has yet to report.
+const COMMAND_PATIENCE: Duration = Duration::from_secs(3);
 /// A stopping agent collects nothing, so it does not wait out its grace period for a dead output.
 const STALL_PATIENCE: Duration = Duration::from_secs(5);
 /// How long sends already made may take to be acknowledged, once no new ones are made.
@@ -87,6 +93,8 @@ pub(super) async fn supervise(
         }
     }
     let complete = running.is_drained() && !was_receiving;
+    let has_no_letters = running.dead_letter_count() == Some(0);
+    let has_unknown_letters = running.has_unknown_letters();
 
     running.control.abandon();
     running.dead_letters.stop();
@@ -104,15 +112,28 @@ pub(super) async fn supervise(
 
     let backlog = running.board.describe_backlog();
     let incomplete = |what: &str| Err(Error::Incomplete(format!("{what}; {backlog}")));
-    match (ending, settings.mode) {
+    match (ending, &settings.mode) {
         (Ending::Broken, _) => incomplete("an output was closed"),
         (Ending::TimedOut, _) => incomplete("timed out"),
-        (_, Mode::Once | Mode::Drain) if !complete || summary.interrupted => {
+        (_, mode) if *mode != Mode::Follow && (!complete || summary.interrupted) => {
             incomplete("interrupted")
         }
-        (_, Mode::Drain) if running.board.withheld_segments() > 0 => incomplete(
-            "segments of an unknown format version hold undelivered events, which need a newer build",
-        ),
+        (_, Mode::Drain | Mode::Retire { .. }) if running.board.withheld_segments() > 0 => {
+            incomplete(
+                "segments of an unknown format version hold undelivered events, which need a newer build",
+            )
+        }
+        (_, Mode::Retire { .. }) if !has_no_letters => incomplete("dead letters are left"),
+        (_, Mode::Retire { .. }) if has_unknown_letters => {
+            incomplete("files of dead letters need a newer build")
+        }
+        (_, Mode::Retire { .. }) => {
+            summary
+                .problem
+                .map_or(Ok(()), |p| Err(Error::Incomplete(p)))?;
+            tracing::info!("the spool is drained; {backlog}");
+            retirement::note_retired(&settings.data_dir)
+        }
         (_, Mode::Once | Mode::Drain) => {
             if let count @ 1.. = running.board.rejected_events() {
                 let events = counted(
@@ -145,6 +166,11 @@ async fn wait_up_to(patience: Duration, is_done: impl Fn() -> bool) {
 
 impl Running {
     async fn wait_for_end(&self, settings: &Settings) -> Ending {
+        if let Mode::Retire { finish_files } = &settings.mode {
+            return self
+                .wait_for_retirement(settings, finish_files.as_deref())
+                .await;
+        }
         let follows = settings.mode == Mode::Follow;
         let drains = settings.mode == Mode::Drain;
         let bar = drains.then(|| progress::events(self.board.backlog_events()));
@@ -152,10 +178,8 @@ impl Running {
             if let Some(bar) = &bar {
                 bar.set_position(self.board.settled_events());
             }
-            if self.disk.has_lost_lock() {
-                return Ending::SpoolDeleted;
-            } else if self.has_lost_required_output() {
-                return Ending::Broken;
+            if let Some(ending) = self.mishap() {
+                return ending;
             } else if (self.is_drained() && self.dead_letters.is_idle())
                 || (follows && (self.input.is_finished() || self.services.any_has_finished()))
             {
@@ -172,9 +196,55 @@ impl Running {
         }
     }
 
-    fn has_lost_required_output(&self) -> bool {
+    async fn wait_for_retirement(&self, settings: &Settings, mut token: Option<&str>) -> Ending {
+        let (mut has_had_letters, mut awaited_letters) = (false, 0);
+        loop {
+            if let Some(ending) = self.mishap() {
+                return ending;
+            }
+            let has_spooled_files = self.has_read_files.load(SeqCst) && self.committer.is_idle();
+            if let Some(token) = token.take_if(|_| has_spooled_files) {
+                match retirement::note_files_finished(&settings.data_dir, token) {
+                    Ok(()) => tracing::info!("the files have been read"),
+                    Err(error) => tracing::warn!("a restart will read further: {error}"),
+                }
+            }
+            // In this order, since an event becomes a letter before it leaves the backlog.
+            let is_drained = self.is_drained() && self.dead_letters.is_idle();
+            let letters = self.dead_letter_count();
+            has_had_letters |= letters > Some(0);
+            match letters.filter(|_| is_drained) {
+                Some(0) if std::mem::take(&mut has_had_letters) => sleep(COMMAND_PATIENCE).await,
+                Some(0) if token.is_none() || !self.has_read_files.load(SeqCst) => {
+                    return Ending::Finished;
+                }
+                Some(count @ 1..) if std::mem::replace(&mut awaited_letters, count) != count => {
+                    let letters = count_in_words(count);
+                    tracing::info!("waiting for {letters} to be replayed or purged");
+                }
+                _ => sleep(RETIREMENT_POLL).await,
+            }
+        }
+    }
+
+    fn mishap(&self) -> Option<Ending> {
         let mut outputs = self.outputs.iter().zip(&self.board.outputs);
-        outputs.any(|(delivery, status)| status.is_required && delivery.is_finished())
+        if self.disk.has_lost_lock() {
+            Some(Ending::SpoolDeleted)
+        } else {
+            let is_broken =
+                outputs.any(|(delivery, status)| status.is_required && delivery.is_finished());
+            is_broken.then_some(Ending::Broken)
+        }
+    }
+
+    /// `None` while the store cannot be read.
+    fn dead_letter_count(&self) -> Option<u64> {
+        Some(self.board.dead_letters.usage()?.letters.values().sum())
+    }
+
+    fn has_unknown_letters(&self) -> bool {
+        (self.board.dead_letters.usage()).is_some_and(|usage| usage.unknown_segments > 0)
     }
 
     fn is_drained(&self) -> bool {

@@ -22,4 +22,5 @@ mod logstash;
 mod lumberjack;
 mod outputs;
 mod processors;
+mod retirement;
 mod spool_tools;

@@ -1,6 +1,7 @@
 //! `spoolship spool`.
 
 mod dump;
+mod remove;
 mod status;
 mod verify;
 
@@ -18,6 +19,7 @@ pub fn run(command: &SpoolCommand) -> Result<(), Error> {
         SpoolCommand::Dump(args) => dump::dump(args),
         SpoolCommand::Verify(args) => verify::verify(args),
         SpoolCommand::Repair(args) => verify::repair(args),
+        SpoolCommand::Remove(args) => remove::remove(args),
     }
 }
 

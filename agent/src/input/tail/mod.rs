@@ -104,7 +104,7 @@ impl Tailer {
             builder: BatchBuilder::new()?,
             events_by_input: vec![0; spec.inputs.len()],
             now,
-            once: settings.mode == Mode::Once,
+            once: settings.mode != Mode::Follow,
             is_leaving: false,
             inputs: spec
                 .inputs

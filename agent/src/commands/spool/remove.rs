@@ -1,0 +1,67 @@
+//! `spoolship spool remove`.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use crate::cli::RemoveArgs;
+use crate::commands::print;
+use crate::dead_letters::{self, last_run};
+use crate::error::Error;
+use crate::pipeline::{self, Signals, lock, retirement, spool_folder};
+
+/// Deletes only what an agent makes, so a mistyped folder costs nothing else.
+pub fn remove(args: &RemoveArgs) -> Result<(), Error> {
+    let data_dir = &args.data.data_dir;
+    let failed = Error::system("remove the data folder");
+    if !data_dir.try_exists().map_err(&failed)? {
+        return print(format_args!("{} does not exist", data_dir.display()));
+    }
+    let stores = [spool_folder(data_dir), dead_letters::folder(data_dir)];
+    let present: Vec<_> = stores.iter().filter(|store| store.exists()).collect();
+    let _locks = pipeline::runtime()?.block_on(async {
+        let (mut signals, mut locks) = (Signals::listen()?, Vec::new());
+        for store in &present {
+            locks.push(lock::take(store, &mut signals).await?);
+        }
+        Ok::<_, Error>(locks)
+    })?;
+    if !(args.discard || present.is_empty() || retirement::is_retired(data_dir)) {
+        return Err(Error::Incomplete(format!(
+            "{} may hold undelivered events: run `spoolship retire` first, or give --discard",
+            data_dir.display()
+        )));
+    }
+    delete(data_dir, &stores).map_err(&failed)?;
+    match fs::remove_dir(data_dir).map_err(|error| (error.kind(), error)) {
+        Ok(()) => print(format_args!("Removed {}", data_dir.display())),
+        Err((
+            ErrorKind::DirectoryNotEmpty | ErrorKind::ResourceBusy | ErrorKind::NotADirectory,
+            _,
+        )) => print(format_args!(
+            "Removed the spool. {} stays: it has other files, or is a link or a mount point",
+            data_dir.display()
+        )),
+        Err((_, error)) => Err(failed(error)),
+    }
+}
+
+/// Each store is renamed first, so that no crash leaves half of one for an agent to open.
+fn delete(data_dir: &Path, stores: &[PathBuf]) -> io::Result<()> {
+    for store in stores {
+        let doomed = store.with_extension("removed");
+        unless_missing(fs::remove_dir_all(&doomed))?;
+        unless_missing(fs::rename(store, &doomed))?;
+        File::open(data_dir)?.sync_all()?;
+        unless_missing(fs::remove_dir_all(&doomed))?;
+    }
+    let mut notes = last_run::FILES.into_iter().chain(retirement::NOTES);
+    notes.try_for_each(|name| unless_missing(fs::remove_file(data_dir.join(name))))
+}
+
+fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}
