@@ -11,6 +11,11 @@ crd:
   install: true
 
 operator:
+  # One leads and the others stand by. They prefer different nodes.
+  replicas: 2
+  podDisruptionBudget:
+    # Has evictions take one ready replica at a time. Left out with fewer than two replicas.
+    enabled: true
   # A RUST_LOG filter.
   logLevel: info
   resources:

@@ -12,6 +12,7 @@ pub mod kubectl;
 pub mod lab;
 pub mod lines;
 pub mod opensearch;
+pub mod operator;
 pub mod pki;
 pub mod pod_logs;
 pub mod prometheus;

@@ -18,6 +18,7 @@ use tracing::{debug, info, warn};
 use crate::error::{Error, StartError};
 use crate::fleet::{self, Fleet};
 use crate::http;
+use crate::leader::Election;
 use crate::reconcile::{Context, reconcile};
 use crate::settings::Settings;
 
@@ -26,40 +27,76 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 const CONCURRENT_RECONCILES: u16 = 8;
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Runs until SIGTERM or SIGINT. Every step of a reconcile can be repeated, so none is awaited.
+/// Runs until SIGTERM or SIGINT, or until the lead is lost. Every step of a reconcile can be
+/// repeated, so none is awaited.
 pub async fn run(settings: Settings) -> Result<(), StartError> {
     let mut terminate = signal(SignalKind::terminate()).map_err(StartError::Signals)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(StartError::Signals)?;
     let listener = http::bind(settings.listen).await?;
-    let client = Client::try_default().await?;
+    let (mut election, client) = match &settings.leader_identity {
+        Some(identity) => {
+            let (election, client) = Election::new(&settings.namespace, identity).await?;
+            (Some(election), client)
+        }
+        None => (None, Client::try_default().await?),
+    };
     let (fleet, changes) = Fleet::new();
     let context = Arc::new(Context::new(&client, settings, fleet)?);
     let changes = changes.map(|name| ObjectRef::new_with(&name, pipeline_resource()));
     let controller = watch(&client, &context).reconcile_on(changes);
-    info!(
-        namespace = context.settings.namespace,
-        "watching ShipperPipelines"
-    );
 
     let server = http::serve(listener, Arc::clone(&context), controller.store());
-    let reconciles = controller
-        .run(reconcile_in_time, retry_later, Arc::clone(&context))
-        .for_each(|outcome| {
-            if let Err(error) = outcome {
-                note_failure(&context, error);
-            }
-            futures::future::ready(())
-        });
+    let work = act(controller, &context).boxed_local();
     tokio::select! {
-        () = reconciles.boxed_local() => {}
-        () = fleet::watch_cluster(&context) => {}
-        () = fleet::poll_agents(&context.fleet) => {}
+        result = while_leading(election.as_mut(), work) => result?,
         result = server => result.map_err(|error| StartError::Listen(context.settings.listen, error))?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     info!("stopping");
+    if let Some(election) = &mut election {
+        election.resign().await;
+    }
     Ok(())
+}
+
+/// Losing the lead ends the process, so that nothing it remembers can outlive another's term.
+async fn while_leading(
+    election: Option<&mut Election>,
+    work: impl Future<Output = ()>,
+) -> Result<(), StartError> {
+    let Some(election) = election else {
+        work.await;
+        return Ok(());
+    };
+    election.win().await;
+    tokio::select! {
+        biased;
+        () = election.keep() => Err(StartError::LostLease),
+        () = work => Ok(()),
+    }
+}
+
+/// All that only the leader does.
+async fn act(controller: Controller<DynamicObject>, context: &Arc<Context>) {
+    context.metrics.leader.set(1);
+    info!(
+        namespace = context.settings.namespace,
+        "watching ShipperPipelines"
+    );
+    let reconciles = controller
+        .run(reconcile_in_time, retry_later, Arc::clone(context))
+        .for_each(|outcome| {
+            if let Err(error) = outcome {
+                note_failure(context, error);
+            }
+            futures::future::ready(())
+        });
+    tokio::select! {
+        () = reconciles.boxed_local() => {}
+        () = fleet::watch_cluster(context) => {}
+        () = fleet::poll_agents(&context.fleet) => {}
+    }
 }
 
 /// Pipelines are watched untyped, so that one which does not deserialise cannot stall the watch.

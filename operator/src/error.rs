@@ -12,6 +12,8 @@ pub enum StartError {
     Signals(io::Error),
     #[error("cannot register metrics: {0}")]
     Metrics(#[from] prometheus::Error),
+    #[error("the Lease could not be renewed, so another operator may lead; restart to stand by")]
+    LostLease,
 }
 
 /// Why a reconcile has to be tried again.

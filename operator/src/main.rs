@@ -11,6 +11,7 @@ mod drift;
 mod error;
 mod fleet;
 mod http;
+mod leader;
 mod metrics;
 mod reconcile;
 mod report;

@@ -6,8 +6,8 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, Result,
-    TextEncoder,
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    Result, TextEncoder,
 };
 
 use crate::status::{self, ROLLED_OUT};
@@ -16,6 +16,7 @@ const WRITTEN_RESOURCES: [&str; 5] = ["configmaps", "daemonsets", "events", "ser
 
 pub struct Metrics {
     registry: Registry,
+    pub leader: IntGauge,
     pub reconcile_seconds: Histogram,
     pub reconcile_errors: IntCounter,
     pub watch_errors: IntCounter,
@@ -38,7 +39,9 @@ impl Metrics {
             "pipeline_ready",
             "1 if the pipeline's current spec is Ready, else 0.",
         );
+        let leader = IntGauge::new("leader", "1 on the replica that acts, 0 on a standby.")?;
         Ok(Self {
+            leader: register(&registry, leader)?,
             reconcile_seconds: register(&registry, Histogram::with_opts(duration)?)?,
             reconcile_errors: counter("reconcile_errors_total", "Reconciles that failed.")?,
             watch_errors: counter("watch_errors_total", "Failures of a watch.")?,

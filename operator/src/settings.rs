@@ -22,6 +22,13 @@ pub struct Settings {
     /// The agents' priority class, unless a pipeline names another
     #[arg(long, value_name = "NAME")]
     pub agent_priority_class: Option<String>,
+    /// Act only while holding the namespace's Lease under this name, which no other running
+    /// operator may have. Without it, this must be the only operator
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub leader_identity: Option<String>,
+    /// Annotate the agents' pods with prometheus.io/scrape, port and path
+    #[arg(long)]
+    pub agent_scrape_annotations: bool,
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9599")]
     pub listen: SocketAddr,

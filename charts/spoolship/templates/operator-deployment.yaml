@@ -9,10 +9,10 @@ metadata:
   labels:
     {{- merge dict $selector $labels | toYaml | nindent 4 }}
 spec:
-  # There is no leader election, so two operators must not overlap.
-  replicas: 1
+  replicas: {{ int $operator.replicas }}
   strategy:
-    type: Recreate
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels:
       {{- toYaml $selector | nindent 6 }}
@@ -35,6 +35,15 @@ spec:
           type: RuntimeDefault
       nodeSelector:
         {{- merge (dict "kubernetes.io/os" "linux") ($operator.nodeSelector | default dict) | toYaml | nindent 8 }}
+      # A preference, so that a cluster of one node can run both.
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- toYaml $selector | nindent 14 }}
+          matchLabelKeys: [pod-template-hash]
       {{- with $operator.affinity }}
       affinity:
         {{- toYaml . | nindent 8 }}
@@ -57,6 +66,7 @@ spec:
           command: [spoolship-operator]
           args:
             - --namespace={{ .Release.Namespace }}
+            - --leader-identity=$(POD_NAME)
             - "--listen=[::]:9599"
             - {{ print "--agent-image=" (include "spoolship.image" .) | quote }}
             - --agent-image-pull-policy={{ .Values.image.pullPolicy }}
@@ -68,6 +78,9 @@ spec:
             - --agent-priority-class={{ . }}
             {{- end }}
           env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
             - name: RUST_LOG
               value: {{ quote $operator.logLevel }}
           ports:

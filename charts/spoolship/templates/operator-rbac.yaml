@@ -59,6 +59,14 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, services]
     verbs: [get, list, watch, create, patch, delete]
+  # Leader election. RBAC cannot limit `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [spoolship-operator]
+    verbs: [get, list, watch, update]
   # To find the agents, and to run a pod on a node whose spool must be drained.
   - apiGroups: [""]
     resources: [pods]

@@ -10,6 +10,8 @@ use spoolship_e2e::workload::{self, Writer};
 
 use crate::operator::pipeline::Pipeline;
 
+pub mod leader;
+
 /// Nothing listens here, so an output that names it fails at once.
 pub const DEAD_BROKER: &str = "kafka.lab:9";
 

@@ -24,6 +24,7 @@ const MODULES: &[(&str, &[Test])] = &[
     ("operator", operator::TESTS),
     ("kafka_output", kafka_output::TESTS),
     ("collect", collect::TESTS),
+    ("backlog::leader", backlog::leader::TESTS),
 ];
 
 fn main() -> ExitCode {

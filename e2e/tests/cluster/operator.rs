@@ -6,7 +6,8 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use spoolship_e2e::kubectl::{is_ready, text};
-use spoolship_e2e::lab::{Lab, NODES, OPERATOR_NAMESPACE};
+use spoolship_e2e::lab::{Lab, NODES};
+use spoolship_e2e::operator::{self, metric};
 use spoolship_e2e::wait::wait_for;
 use spoolship_e2e::{audit, quickstart};
 
@@ -58,8 +59,6 @@ pub const TESTS: &[Test] = &[
         chart::the_crd_is_upgraded_and_kept,
     ),
 ];
-
-const OPERATOR_PODS: &str = "--selector=app.kubernetes.io/component=operator";
 
 fn a_bad_spec_leaves_agents_alone(lab: &Lab) -> Result<()> {
     let pipeline = Pipeline::create(lab, "bad", json!({}))?;
@@ -253,7 +252,7 @@ fn a_restart_writes_nothing(lab: &Lab) -> Result<()> {
     lab.kubectl(&[
         "delete",
         "pods",
-        OPERATOR_PODS,
+        operator::PODS,
         IN_NAMESPACE,
         "--timeout=20s",
     ])?;
@@ -406,21 +405,4 @@ fn files_are_read_on_a_tainted_node(lab: &Lab) -> Result<()> {
         "no spool on the node"
     );
     Ok(())
-}
-
-/// One of the operator's metrics, without the prefix.
-fn metric(lab: &Lab, series: &str) -> Result<f64> {
-    let pods = lab.list(&["pods", OPERATOR_PODS, IN_NAMESPACE])?;
-    let pod = pods
-        .iter()
-        .find(|pod| is_ready(pod))
-        .context("no operator is ready")?;
-    let name = text(pod, "/metadata/name")?;
-    let url = format!("/api/v1/namespaces/{OPERATOR_NAMESPACE}/pods/{name}:9599/proxy/metrics");
-    let metrics = lab.kubectl(&["get", "--raw", &url])?;
-    let prefix = format!("spoolship_operator_{series} ");
-    let value = metrics.lines().find_map(|line| line.strip_prefix(&prefix));
-    Ok(value
-        .with_context(|| format!("no {series} in {metrics}"))?
-        .parse()?)
 }

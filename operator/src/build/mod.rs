@@ -16,7 +16,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{Resource, ResourceExt};
 use spoolship_crds::{
-    AgentSpec, PIPELINE_LABEL, ServiceSpec, ShipperPipeline, ShipperPipelineSpec,
+    AGENT_METRICS_PORT, AgentSpec, PIPELINE_LABEL, ServiceSpec, ShipperPipeline,
+    ShipperPipelineSpec,
 };
 
 use crate::drift::FIELD_MANAGER;
@@ -94,7 +95,7 @@ pub fn build(pipeline: &ShipperPipeline, settings: &Settings, live: Option<&Daem
             selector: selector(&name),
             update_strategy: Some(update_strategy(&pipeline.spec.agent)),
             template: PodTemplateSpec {
-                metadata: Some(pod_metadata(pipeline, config_hash, live)),
+                metadata: Some(pod_metadata(pipeline, settings, config_hash, live)),
                 spec: Some(pod::spec(pipeline, settings, config_map.name_any())),
             },
             ..DaemonSetSpec::default()
@@ -143,6 +144,7 @@ fn metadata(pipeline: &ShipperPipeline, settings: &Settings, name: String) -> Ob
 
 fn pod_metadata(
     pipeline: &ShipperPipeline,
+    settings: &Settings,
     config_hash: String,
     live: Option<&DaemonSet>,
 ) -> ObjectMeta {
@@ -150,6 +152,13 @@ fn pod_metadata(
     labels.extend(pipeline.spec.agent.pod_labels.clone());
     labels.insert(CONFIG_LABEL.into(), config_hash);
     let mut annotations = pipeline.spec.agent.pod_annotations.clone();
+    if settings.agent_scrape_annotations {
+        let port = AGENT_METRICS_PORT.to_string();
+        for (key, value) in [("scrape", "true"), ("port", &port), ("path", "/metrics")] {
+            let entry = annotations.entry(format!("prometheus.io/{key}"));
+            entry.or_insert_with(|| value.into());
+        }
+    }
     // `kubectl rollout restart` is a request, not drift. Undoing it would stop it halfway.
     if let Some(time) = live.and_then(restarted_at) {
         annotations

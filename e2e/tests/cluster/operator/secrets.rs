@@ -8,6 +8,7 @@ use spoolship_e2e::delivery::Delivery;
 use spoolship_e2e::kafka::{Kafka, LAB_BROKER};
 use spoolship_e2e::kubectl::{AgentPod, text};
 use spoolship_e2e::lab::{Lab, NODES, OPERATOR_NAMESPACE};
+use spoolship_e2e::operator;
 use spoolship_e2e::quickstart;
 use spoolship_e2e::wait::wait_for;
 use spoolship_e2e::workload::{self, Writer};
@@ -141,7 +142,7 @@ fn all_that_is_shown(lab: &Lab, agent: &AgentPod) -> Result<String> {
         fetch(lab, agent, "status")?,
         fetch(lab, agent, "metrics")?,
         lab.kubectl(&["logs", &agent.name, IN_NAMESPACE])?,
-        lab.kubectl(&["logs", "deployment/spoolship-operator", IN_NAMESPACE])?,
+        lab.kubectl(&["logs", operator::PODS, "--tail=-1", IN_NAMESPACE])?,
         lab.kubectl(&["get", objects, "--all-namespaces", "--output=yaml"])?,
     ];
     Ok(texts.join("\n"))
