@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use spoolship_crds::parse_duration;
+use spoolship_crds::{explain, parse_duration};
 
 use crate::dead_letters::Filter;
 
@@ -28,6 +28,8 @@ pub enum Command {
     Drain(DrainArgs),
     /// Deliver the backlog, wait until no dead letter is left, and mark the spool as drained
     Retire(RetireArgs),
+    /// Say, as JSON, how far a pod's files are read, what is filtered and what waits
+    Explain(ExplainArgs),
     /// Look into a spool, or mend it
     #[command(subcommand)]
     Spool(SpoolCommand),
@@ -110,6 +112,20 @@ pub struct RetireArgs {
     /// First read the files to where they end now, unless a run with this token has done so
     #[arg(long, value_name = "TOKEN", value_parser = NonEmptyStringValueParser::new())]
     pub finish_files: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ExplainArgs {
+    /// The manifest that the agent runs, or - for standard input
+    pub file: PathBuf,
+    /// The pod to look for
+    #[arg(value_name = "NAMESPACE/POD", value_parser = explain::parse_pod)]
+    pub pod: (String, String),
+    #[command(flatten)]
+    pub data: DataDir,
+    /// The report is always JSON; accepted like that of the other reports
+    #[arg(short = 'o', value_parser = ["json"], hide = true)]
+    pub format: Option<String>,
 }
 
 #[derive(Args)]

@@ -42,6 +42,7 @@ fn main() {
         Command::Run(args) => commands::run::run(&args),
         Command::Check(args) => commands::check::check(&args),
         Command::Drain(args) => commands::run::drain(&args),
+        Command::Explain(args) => commands::explain::explain(&args),
         Command::Retire(args) => commands::run::retire(args),
         Command::DeadLetters(command) => commands::dead_letters::run(&command),
         Command::Spool(command) => commands::spool::run(&command),

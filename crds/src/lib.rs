@@ -6,6 +6,7 @@
 
 pub mod avro;
 mod crd;
+pub mod explain;
 mod globs;
 mod manifest;
 mod regexes;

@@ -7,7 +7,7 @@ use crate::format::events::{Event, EventsEncoder};
 use crate::format::frame::{self, Contents, Section};
 use crate::format::updates::Updates;
 use crate::mark::{Loss, add_loss};
-use crate::{Error, Result};
+use crate::{Error, Frame, Result};
 
 /// The most that one damaged frame can cost, unless it holds a single larger event.
 const FRAME_BYTES: usize = 256 << 10;
@@ -36,6 +36,11 @@ impl Batch {
     pub fn stored_bytes(&self) -> u64 {
         let lens = self.frames.iter().map(|f| f.contents.payload_len());
         lens.map(|len| frame::HEADER_LEN + len).sum()
+    }
+
+    /// Its events as a reader would get them, without committing them.
+    pub fn preview(&self) -> Vec<Frame> {
+        self.frames.iter().filter_map(Frame::preview).collect()
     }
 
     pub(crate) fn amount(&self) -> Loss {

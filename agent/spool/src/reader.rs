@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::Result;
+use crate::batch::PackedFrame;
 use crate::format::events::{Event, Events, EventsSection};
 use crate::format::frame::FrameHeader;
 use crate::log::{DamagedSpan, Extent, Log, Shared};
@@ -34,6 +35,21 @@ impl Frame {
             start: advance(header.first, section.events().take(skipped)),
             end: header.end(),
             skipped,
+            section,
+        })
+    }
+
+    /// A frame that no spool holds, whose events therefore have no ids.
+    pub(crate) fn preview(packed: &PackedFrame) -> Option<Self> {
+        let (contents, start) = (packed.contents, Mark::default());
+        let raw = contents.unpack_events(&packed.payload)?;
+        let section = EventsSection::decode(raw, contents.event_count, contents.text_bytes)?;
+        Some(Self {
+            run_id: 0,
+            commit_time_ns: 0,
+            start,
+            end: advance(start, section.events()),
+            skipped: 0,
             section,
         })
     }

@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod dead_letters;
+pub mod explain;
 pub mod run;
 pub mod spool;
 

@@ -10,6 +10,7 @@ mod command_line;
 mod containers;
 mod dead_letters;
 mod elasticsearch;
+mod explain;
 mod file_output;
 mod files;
 mod golden;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use encoding_rs::Encoding;
-use spoolship_crds::{MULTILINE_ANNOTATION, MultilinePreset};
+use spoolship_crds::MULTILINE_ANNOTATION;
 
 use super::Source;
 use crate::input::tail::context::Context;
@@ -92,14 +92,13 @@ impl Source {
         else {
             return rules;
         };
-        let preset = MultilinePreset::from_name(wish);
-        if preset.is_none() && !wish.eq_ignore_ascii_case("none") {
+        let Some(wished) = rules.as_wished(wish) else {
             context.skip_warnings.warn(format_args!(
                 "{:?}: ignoring {MULTILINE_ANNOTATION}: {wish:?}; write Java, Python, Go, DotNet or None",
                 self.key.path()
             ));
             return rules;
-        }
-        Arc::new(rules.with_preset(preset))
+        };
+        Arc::new(wished)
     }
 }

@@ -50,7 +50,7 @@ impl TextRules {
         })
     }
 
-    /// The same rules with a pod's own choice of preset, or with no grouping.
+    /// The same rules with another preset, or with no grouping.
     pub fn with_preset(&self, preset: Option<MultilinePreset>) -> Self {
         Self {
             grammar: preset.map(Grammar::Preset),
@@ -58,16 +58,45 @@ impl TextRules {
         }
     }
 
+    /// The same rules with the grouping that a pod's annotation names. `None` if it names none.
+    pub fn as_wished(&self, wish: &str) -> Option<Self> {
+        let preset = MultilinePreset::from_name(wish);
+        (preset.is_some() || wish.eq_ignore_ascii_case("none")).then(|| self.with_preset(preset))
+    }
+
+    pub fn without_filters(&self) -> Self {
+        Self {
+            keep_empty_lines: true,
+            since_ns: i64::MIN,
+            include: None,
+            exclude: None,
+            ..self.clone()
+        }
+    }
+
     #[inline]
     pub fn admits(&self, text: &[u8], time_ns: i64) -> bool {
-        time_ns >= self.since_ns
-            && self
-                .include
-                .as_ref()
-                .is_none_or(|include| include.is_match(text))
-            && !self
-                .exclude
-                .as_ref()
-                .is_some_and(|exclude| exclude.is_match(text))
+        self.failed_filter(text, time_ns).is_none()
+    }
+
+    /// The field of the manifest that keeps an event out of the spool.
+    pub fn objection(&self, text: &[u8], time_ns: i64) -> Option<&'static str> {
+        match text.is_empty() && !self.keep_empty_lines {
+            true => Some("keepEmptyLines"),
+            false => self.failed_filter(text, time_ns),
+        }
+    }
+
+    #[inline]
+    fn failed_filter(&self, text: &[u8], time_ns: i64) -> Option<&'static str> {
+        if time_ns < self.since_ns {
+            Some("since")
+        } else if self.include.as_ref().is_some_and(|set| !set.is_match(text)) {
+            Some("includeLines")
+        } else if self.exclude.as_ref().is_some_and(|set| set.is_match(text)) {
+            Some("excludeLines")
+        } else {
+            None
+        }
     }
 }
