@@ -52,6 +52,11 @@ wait_for_server() {
   done
 }
 
+# times_logged NAME PATTERN: a server's log outlives a restart, so a start shows as one more line.
+times_logged() { grep -c "$2" "$LAB/log/$1.log" || true; }
+# logged_again NAME PATTERN TIMES_BEFORE
+logged_again() { [ "$(times_logged "$1" "$2")" -gt "$3" ]; }
+
 # Tells a process from a later one with the same id. Prints nothing for one that has ended.
 start_time() { sed 's/.*) //' "/proc/$1/stat" 2>/dev/null | awk '$1 != "Z" {print $20}'; }
 

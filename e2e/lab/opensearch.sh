@@ -40,17 +40,14 @@ serve() {
     "${SETTINGS[@]/#/-E}"
 }
 
-starts_logged() { grep -c 'Node .*\] started$' "$LAB/log/opensearch.log" || true; }
-started_since() { [ "$(starts_logged)" -gt "$1" ]; }
-
 start() {
-  local before
+  local before started='Node .*\] started$'
   is_stopped opensearch || return 0
   [ -e "$FOLDER/config" ] || unpack
   touch "$LAB/log/opensearch.log"
-  before=$(starts_logged)
+  before=$(times_logged opensearch "$started")
   start_server opensearch hub "$LAB_SCRIPTS/opensearch.sh" serve
-  wait_for_server opensearch started_since "$before"
+  wait_for_server opensearch logged_again opensearch "$started" "$before"
 }
 
 case ${1:-}/$# in

@@ -51,19 +51,16 @@ load_definitions = $LAB_SCRIPTS/rabbitmq/definitions.json
 CONF
 }
 
-starts_logged() { grep -c 'started TLS' "$LAB/log/rabbitmq.log" || true; }
-started_since() { [ "$(starts_logged)" -gt "$1" ]; }
-
 start() {
-  local before
+  local before started='started TLS'
   is_stopped rabbitmq || return 0
   [ -e "$DIR/rabbitmq.conf" ] || configure
   touch "$LAB/log/rabbitmq.log"
-  before=$(starts_logged)
+  before=$(times_logged rabbitmq "$started")
   # The node would start epmd through Debian's erl.
   start_server rabbitmq hub "$LAB_SCRIPTS/host.sh" exec env "${ENVIRONMENT[@]}" \
     sh -c "epmd -daemon && exec '$SBIN/rabbitmq-server'"
-  wait_for_server rabbitmq started_since "$before"
+  wait_for_server rabbitmq logged_again rabbitmq "$started" "$before"
 }
 
 case ${1:-}/$# in

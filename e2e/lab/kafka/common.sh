@@ -36,19 +36,18 @@ PROPERTIES
 
 issue_certificate() { [ -e "$LAB/pki/kafka/kafka.pem" ] || "$LAB_SCRIPTS/pki.sh" issue kafka kafka; }
 
-starts_logged() { grep -c 'Kafka Server started' "$LAB/log/$1.log" || true; }
-started_since() { [ "$(starts_logged "$1")" -gt "$2" ]; }
-
 # start_brokers NAME...: those that are down, all at once, since a quorum needs more than one.
 start_brokers() {
-  local name
+  local name started='Kafka Server started'
   local -A before=()
   for name; do
     is_stopped "$name" || continue
     touch "$LAB/log/$name.log"
-    before[$name]=$(starts_logged "$name")
+    before[$name]=$(times_logged "$name" "$started")
     start_server "$name" hub "$LAB_SCRIPTS/host.sh" exec "${JAVA[@]}" \
       -Djava.io.tmpdir="$LAB/$name/tmp" kafka.Kafka "$LAB/$name/server.properties"
   done
-  for name in "${!before[@]}"; do wait_for_server "$name" started_since "$name" "${before[$name]}"; done
+  for name in "${!before[@]}"; do
+    wait_for_server "$name" logged_again "$name" "$started" "${before[$name]}"
+  done
 }
