@@ -73,12 +73,15 @@ check_python() {
   "$RUFF_DIR/bin/ruff" check --no-cache e2e && "$RUFF_DIR/bin/ruff" format --no-cache --check e2e
 }
 
-# They mostly wait, so they run side by side, each in a lab of its own.
+# They mostly wait, so they run side by side. Each line is a lab's name, a suite and its filter.
 run_lab_suites() {
   # shellcheck disable=SC2016 # The inner shell expands them.
-  local run='"$@" --test "$0" 2>&1 | sed --unbuffered "s/^/$0: /"'
-  printf '%s\n' "${LAB_SUITES[@]}" |
-    xargs --max-procs 0 -I{} bash -o pipefail -c "$run" {} "${CARGO_TEST[@]}"
+  local run='LAB_NAME=$1 $0 --test "$2" -- "${@:3}" 2>&1 | sed --unbuffered "s/^/$1: /"'
+  xargs --max-procs 0 --max-lines=1 bash -o pipefail -c "$run" "${CARGO_TEST[*]}" <<LABS
+test cluster --skip backlog::
+backlog cluster backlog::
+bare destinations
+LABS
 }
 
 # step NAME COMMAND...
