@@ -105,8 +105,9 @@ if has linters "shellcheck, ruff and helm lint"; then
   mapfile -t scripts < <(find . -name target -prune -o -name '*.sh' -print)
   step shellcheck shellcheck --external-sources .ci/run "${scripts[@]}"
   step ruff check_python
-  step "helm lint" helm lint --strict charts/spoolship
+  step "helm lint" scripts/check-chart.sh lint
 fi
+if has lab "alert rules"; then step "alert rules" scripts/check-chart.sh alerts; fi
 if command -v go >/dev/null; then step "gofmt and go vet" check_go; else skip "gofmt and go vet" "needs Go"; fi
 step clippy cargo clippy --locked --workspace --all-targets -- -D warnings
 step "generated files" check_generated

@@ -4,10 +4,10 @@
 #   install.sh [--check] [build|linters|image|lab]...     default: all
 #
 #   build     pkg-config and OpenSSL's headers, from Debian
-#   linters   Helm, ShellCheck and Ruff, from conda-forge; needs no root
+#   linters   Helm 3 and 4, ShellCheck and Ruff, from conda-forge; needs no root
 #   image     buildah and CA certificates, from Debian
-#   lab       Kubernetes, Prometheus, Helm, Kafka, OpenSearch, RabbitMQ, go-lumber, and tools for
-#             networks and file systems
+#   lab       Kubernetes, Prometheus, promtool, Helm, Kafka, OpenSearch, RabbitMQ, go-lumber, and
+#             tools for networks and file systems
 #
 # --check installs nothing. Exit 3 means that something is missing, which standard output names.
 set -euo pipefail
@@ -148,6 +148,7 @@ build() {
 
 linters() {
   conda_packages "$LINTERS_DIR" "kubernetes-helm=$HELM_VERSION" "shellcheck=$SHELLCHECK_VERSION"
+  conda_packages "$HELM3_DIR" "kubernetes-helm=$HELM3_VERSION"
   conda_packages "$RUFF_DIR" "ruff=$RUFF_VERSION"
 }
 
@@ -164,6 +165,8 @@ lab() {
   unpacked_packages "$DEBIAN_DIR" "${UNPACKED_PACKAGES[@]}"
   conda_packages "$SERVERS_DIR" kubernetes-{server,node,client}="$KUBERNETES_VERSION" \
     "prometheus=$PROMETHEUS_VERSION"
+  # For promtool, which conda-forge's build lacks.
+  unpacked_packages "$PROMTOOL_DIR" prometheus
   kafka
   avro
   conda_packages "$OPENSEARCH_DIR" "opensearch=$OPENSEARCH_VERSION"

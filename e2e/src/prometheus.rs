@@ -1,8 +1,9 @@
 //! The lab's Prometheus.
 
+use std::fs;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use crate::kubectl::text;
@@ -19,17 +20,31 @@ impl<'a> Prometheus<'a> {
         Ok(Self(lab))
     }
 
+    pub fn start_with(lab: &'a Lab, config: &Value) -> Result<Self> {
+        let file = lab.folder().join("prometheus.json");
+        fs::write(&file, config.to_string())?;
+        lab.script("prometheus.sh", &["start", &file.to_string_lossy()])?;
+        Ok(Self(lab))
+    }
+
     /// The value of a PromQL expression, which must give exactly one series.
     pub fn value(&self, expression: &str) -> Result<f64> {
+        match self.series(expression)?.as_slice() {
+            [(_, value)] => Ok(*value),
+            all => bail!("`{expression}` does not give one series: {all:?}"),
+        }
+    }
+
+    /// The labels and the value of each series that a PromQL expression gives.
+    pub fn series(&self, expression: &str) -> Result<Vec<(Value, f64)>> {
         let body = self.0.on_network(|| {
             let request = http_client().get(QUERY_URL).query("query", expression);
             Ok(request.call()?.body_mut().read_to_string()?)
-        })?;
-        let answer: Value = serde_json::from_str(&body)?;
-        match answer["data"]["result"].as_array().map(Vec::as_slice) {
-            Some([series]) => Ok(text(series, "/value/1")?.parse()?),
-            _ => bail!("`{expression}` does not give one series: {body}"),
-        }
+        });
+        let answer: Value = serde_json::from_str(&body.context(expression.to_owned())?)?;
+        let all = answer["data"]["result"].as_array().into_iter().flatten();
+        all.map(|one| Ok((one["metric"].clone(), text(one, "/value/1")?.parse()?)))
+            .collect()
     }
 }
 

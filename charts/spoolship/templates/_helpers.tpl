@@ -19,3 +19,19 @@ app.kubernetes.io/component: operator
 {{- define "spoolship.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag }}
 {{- end }}
+
+{{/* Takes (list ROOT LABELS). The given labels win, since a Prometheus may select by any. */}}
+{{- define "spoolship.labelsWith" -}}
+{{ merge dict (last . | default dict) (include "spoolship.labels" (first .) | fromYaml) | toYaml }}
+{{- end }}
+
+{{/* Takes "operator" or "agent". A pipeline can override its pods' other labels, but not this one. */}}
+{{- define "spoolship.podSelector" -}}
+{{- if eq . "operator" -}}
+matchLabels:
+  {{- include "spoolship.operatorSelector" . | nindent 2 }}
+{{- else -}}
+matchExpressions:
+  - {key: spoolship.dev/pipeline, operator: Exists}
+{{- end }}
+{{- end }}

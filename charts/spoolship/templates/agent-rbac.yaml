@@ -1,3 +1,4 @@
+# Kept on uninstall, as the pipelines are, so that their agents go on working.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -5,10 +6,8 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "spoolship.labels" . | nindent 4 }}
-  {{- with .Values.agent.serviceAccount.annotations }}
   annotations:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
+    {{- merge (dict "helm.sh/resource-policy" "keep") (.Values.agent.serviceAccount.annotations | default dict) | toYaml | nindent 4 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -16,6 +15,8 @@ metadata:
   name: spoolship-agent
   labels:
     {{- include "spoolship.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
 rules:
   # For labels. An agent asks only for its own node's pods, which RBAC cannot express.
   - apiGroups: [""]
@@ -28,6 +29,8 @@ metadata:
   name: spoolship-agent
   labels:
     {{- include "spoolship.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: spoolship-agent}
 subjects:
   - kind: ServiceAccount

@@ -1,6 +1,10 @@
 {{- $operator := .Values.operator }}
 {{- $selector := include "spoolship.operatorSelector" . | fromYaml }}
 {{- $labels := include "spoolship.labels" . | fromYaml }}
+{{- $scrape := dict }}
+{{- if .Values.monitoring.scrapeAnnotations.enabled }}
+{{- $scrape = dict "prometheus.io/scrape" "true" "prometheus.io/port" "9599" "prometheus.io/path" "/metrics" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -20,7 +24,7 @@ spec:
     metadata:
       labels:
         {{- merge dict $selector ($operator.podLabels | default dict) $labels | toYaml | nindent 8 }}
-      {{- with $operator.podAnnotations }}
+      {{- with merge dict ($operator.podAnnotations | default dict) $scrape }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -76,6 +80,9 @@ spec:
             - --agent-service-account=spoolship-agent
             {{- with .Values.agent.priorityClass.name }}
             - --agent-priority-class={{ . }}
+            {{- end }}
+            {{- if $scrape }}
+            - --agent-scrape-annotations
             {{- end }}
           env:
             - name: POD_NAME

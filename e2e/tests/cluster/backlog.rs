@@ -11,6 +11,8 @@ use spoolship_e2e::workload::{self, Writer};
 use crate::operator::pipeline::Pipeline;
 
 pub mod leader;
+pub mod monitoring;
+pub mod uninstall;
 
 /// Nothing listens here, so an output that names it fails at once.
 pub const DEAD_BROKER: &str = "kafka.lab:9";

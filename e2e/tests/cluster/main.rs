@@ -25,6 +25,8 @@ const MODULES: &[(&str, &[Test])] = &[
     ("kafka_output", kafka_output::TESTS),
     ("collect", collect::TESTS),
     ("backlog::leader", backlog::leader::TESTS),
+    ("backlog::monitoring", backlog::monitoring::TESTS),
+    ("backlog::uninstall", backlog::uninstall::TESTS),
 ];
 
 fn main() -> ExitCode {
