@@ -2,6 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 use zstd::bulk::Compressor;
+use zstd::zstd_safe::CParameter;
 
 use crate::format::events::{Event, EventsEncoder};
 use crate::format::frame::{self, Contents, Section};
@@ -14,6 +15,8 @@ const FRAME_BYTES: usize = 256 << 10;
 /// The limit on one event, one source's metadata or one position.
 pub const MAX_ITEM_BYTES: usize = 16 << 20;
 const ZSTD_LEVEL: i32 = 1;
+/// Longer matches, and a table that stays in the fastest cache, suit log lines.
+const ZSTD_TUNING: [CParameter; 2] = [CParameter::MinMatch(7), CParameter::HashLog(13)];
 
 pub(crate) struct PackedFrame {
     pub contents: Contents,
@@ -77,8 +80,11 @@ fn check_size(size: usize) -> Result<()> {
 
 impl BatchBuilder {
     pub fn new() -> Result<Self> {
+        let mut compressor = Compressor::new(ZSTD_LEVEL).map_err(Error::Compress)?;
+        let mut tuning = ZSTD_TUNING.into_iter();
+        (tuning.try_for_each(|p| compressor.set_parameter(p))).map_err(Error::Compress)?;
         Ok(Self {
-            compressor: Compressor::new(ZSTD_LEVEL).map_err(Error::Compress)?,
+            compressor,
             scratch: Vec::new(),
             batch: Batch::default(),
             packed_raw_bytes: 0,

@@ -1,6 +1,9 @@
 //! A frame: a header, then its compressed events and its compressed updates.
 
+use std::cell::RefCell;
+
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use zstd::zstd_safe::DCtx;
 
 use super::wire::Take;
 use crate::Mark;
@@ -52,11 +55,17 @@ impl Contents {
     }
 }
 
+thread_local! {
+    /// Making one costs more than unpacking a small frame.
+    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
+}
+
 fn unpack(stored: &[u8], section: Section) -> Option<Vec<u8>> {
     if section.raw_len == 0 {
         return Some(Vec::new());
     }
-    let raw = zstd::bulk::decompress(stored, section.raw_len as usize).ok()?;
+    let mut raw = Vec::with_capacity(section.raw_len as usize);
+    (DECOMPRESSOR.with_borrow_mut(|context| context.decompress(&mut raw, stored))).ok()?;
     (raw.len() == section.raw_len as usize).then_some(raw)
 }
 

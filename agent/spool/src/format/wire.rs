@@ -27,6 +27,7 @@ impl Put for Vec<u8> {
         self.put_varint(((value << 1) ^ (value >> 63)) as u64);
     }
 
+    #[inline]
     fn put_bytes(&mut self, bytes: &[u8]) {
         self.put_varint(bytes.len() as u64);
         self.extend_from_slice(bytes);
@@ -109,6 +110,7 @@ impl<'a> Take<'a> {
         Some((value >> 1) as i64 ^ -((value & 1) as i64))
     }
 
+    #[inline]
     pub fn bytes(&mut self) -> Option<&'a [u8]> {
         let len = self.varint()?;
         self.slice(len)

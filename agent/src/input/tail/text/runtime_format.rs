@@ -105,13 +105,7 @@ impl RuntimeParser {
         };
         let mut nanos = 0;
         if let Some(fraction) = rest.strip_prefix(b".") {
-            let len = fraction
-                .iter()
-                .take_while(|byte| byte.is_ascii_digit())
-                .count();
-            let kept = len.min(9);
-            nanos = number(&fraction[..kept])? * 10i64.pow(9 - kept as u32);
-            rest = &fraction[len..];
+            (nanos, rest) = nine_digits(fraction).or_else(|| any_fraction(fraction))?;
         }
         let (offset_seconds, rest) = match rest {
             [b'Z', rest @ ..] => (0, rest),
@@ -132,6 +126,31 @@ fn civil_seconds(text: &[u8; SECONDS_LEN]) -> Option<i64> {
     }
     let civil: jiff::civil::DateTime = str::from_utf8(text).ok()?.parse().ok()?;
     Some(jiff::tz::Offset::UTC.to_timestamp(civil).ok()?.as_second())
+}
+
+/// The nanoseconds that runtimes nearly always write, the first eight digits in one step.
+#[inline]
+fn nine_digits(text: &[u8]) -> Option<(i64, &[u8])> {
+    const EACH_BYTE: u64 = u64::MAX / 0xFF;
+    let (eight, [ninth @ b'0'..=b'9', rest @ ..]) = text.split_first_chunk::<8>()? else {
+        return None;
+    };
+    let digits = u64::from_le_bytes(*eight) ^ (EACH_BYTE * u64::from(b'0'));
+    let over_nine = (digits | digits.wrapping_add(EACH_BYTE * 6)) & (EACH_BYTE * 0xF0);
+    if over_nine != 0 || rest.first().is_some_and(u8::is_ascii_digit) {
+        return None;
+    }
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
+    let value = (fours & 0xFFFF) * 10_000 + (fours >> 32);
+    Some((value as i64 * 10 + i64::from(ninth - b'0'), rest))
+}
+
+fn any_fraction(text: &[u8]) -> Option<(i64, &[u8])> {
+    let len = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let kept = len.min(9);
+    let nanos = number(&text[..kept])? * 10i64.pow(9 - kept as u32);
+    Some((nanos, &text[len..]))
 }
 
 fn number(digits: &[u8]) -> Option<i64> {
@@ -214,6 +233,19 @@ mod tests {
                 Some((stream, nanos, text.into(), ends_line)),
                 "{line}"
             );
+        }
+    }
+
+    #[test]
+    fn the_short_way_to_nanoseconds_agrees_with_the_long_one() {
+        for sample in [b"000000000Z", b"999999999Z", b"918273645+"] {
+            assert!(nine_digits(sample).is_some());
+            for (at, byte) in (0..10).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+                let mut text = *sample;
+                text[at] = byte;
+                let of_nine = any_fraction(&text).filter(|(_, rest)| rest.len() == 1);
+                assert_eq!(nine_digits(&text), of_nine, "{text:?}");
+            }
         }
     }
 
