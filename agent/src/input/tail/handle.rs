@@ -91,6 +91,8 @@ impl Handle {
         if !metadata.is_file() || Stat::of(&metadata).id != id {
             return Err(io::ErrorKind::NotFound.into());
         }
+        // Otherwise each read of a growing file writes its inode. Only its owner may ask this.
+        let _ = rustix::fs::fcntl_setfl(&file, OFlags::NONBLOCK | OFlags::NOATIME);
         Ok(Self {
             file: Arc::new(file),
             id,

@@ -52,6 +52,8 @@ const READ_BYTES: usize = 128 << 10;
 const BATCH_BYTES: usize = 1 << 20;
 /// Busy files are read this often, so that a line costs no wakeup of its own.
 const LONGEST_TICK: Duration = Duration::from_millis(100);
+/// A busy container is polled until it has been quiet for this long.
+const POLLING_LINGERS: Duration = Duration::from_millis(300);
 /// The safety net under file notification, and its stand-in where there is none.
 const RESCAN: Duration = Duration::from_secs(5);
 const BLIND_RESCAN: Duration = Duration::from_millis(500);
@@ -168,12 +170,12 @@ impl Tailer {
         Ok(tailer)
     }
 
-    /// Learns what has changed on disk. Returns whether any notification had come.
+    /// Learns what has changed on disk. Returns whether to look again in a tick.
     fn discover(&mut self) -> Result<bool> {
         let now = self.context.now;
-        let (notified, overflowed) = self.take_notifications();
+        let (mut is_busy, overflowed) = self.take_notifications();
         if overflowed || self.rescan_at().is_some_and(|at| at <= now) {
-            self.begin_rescan();
+            self.begin_rescan(overflowed || self.watcher.has_blind_spots);
         }
         let generation = self
             .context
@@ -194,6 +196,13 @@ impl Tailer {
             if pods_changed {
                 source.reconsider(selection, context);
             }
+            if source.is_polled {
+                (source.touched, is_busy) = (true, true);
+                if source.is_quiet_for(POLLING_LINGERS, now) {
+                    watcher.watch(source.key.path(), Target::Source(source.key.clone()));
+                    source.is_polled = false;
+                }
+            }
             if source.touched {
                 source.refresh(now);
             }
@@ -208,7 +217,7 @@ impl Tailer {
             source.drop_finished_files(context)?;
         }
         limits::close_quiet_files(sources, context);
-        Ok(notified)
+        Ok(is_busy)
     }
 
     /// Returns whether any came, and whether some were dropped.
@@ -221,6 +230,12 @@ impl Tailer {
                 .get_mut(key)
                 .into_iter()
                 .for_each(|s| s.touched = true),
+            Change::Muted(key) => {
+                if let Some(source) = self.sources.get_mut(key) {
+                    source.refresh(self.context.now);
+                    (source.is_polled, source.needs_listing) = (true, true);
+                }
+            }
             Change::Rearranged(Target::Source(key)) => {
                 self.sources
                     .get_mut(key)
@@ -251,16 +266,21 @@ impl Tailer {
         }
     }
 
-    fn begin_rescan(&mut self) {
+    /// Unless it is `thorough`, kubelet's folders are listed only if their times have changed.
+    fn begin_rescan(&mut self, thorough: bool) {
         self.rescanned_at = Some(self.context.now);
         self.watcher.has_blind_spots = false;
         self.watcher
             .retain_sources(|key| self.sources.contains_key(key));
-        self.pod_folders.forget_all();
+        self.pod_folders.forget_changed(thorough);
         self.globs.stale = true;
-        self.sources
-            .values_mut()
-            .for_each(|source| source.needs_listing = true);
+        for source in self.sources.values_mut() {
+            let stamp = source.folder_stamp.filter(|_| !thorough);
+            match stamp.is_some_and(|stamp| stamp.still_fits(source.key.path())) {
+                true => source.refresh_all(self.context.now),
+                false => source.needs_listing = true,
+            }
+        }
     }
 
     /// While nothing is read, a copytruncate must still be met before the next one hides it.
@@ -347,7 +367,7 @@ impl Tailer {
         }
     }
 
-    fn wait(&self, has_room: bool, notified: bool, control: &InputControl) {
+    fn wait(&self, has_room: bool, is_busy: bool, control: &InputControl) {
         let tick = self.context.now + self.flush_interval.min(LONGEST_TICK);
         if !has_room {
             return control.wait(self.context.now + LONGEST_TICK, None);
@@ -357,10 +377,10 @@ impl Tailer {
             self.next_work_at(),
             self.rescan_at(),
             flush_at,
-            notified.then_some(tick),
+            is_busy.then_some(tick),
         ];
         let until = times.into_iter().flatten().min().unwrap_or(tick);
-        control.wait(until, self.watcher.descriptor().filter(|_| !notified));
+        control.wait(until, self.watcher.descriptor().filter(|_| !is_busy));
     }
 
     fn read_deleted_files(&mut self, intake: &Intake, control: &InputControl) -> Result<()> {
@@ -399,7 +419,7 @@ impl Input for Tailer {
         while !control.is_stopping() && !read_everything {
             self.context.now = Instant::now();
             self.context.books.exchange(&intake);
-            let notified = self.discover()?;
+            let is_busy = self.discover()?;
             limits::release_deleted_files(
                 &mut self.sources,
                 intake.is_blocked(),
@@ -419,7 +439,7 @@ impl Input for Tailer {
             self.publish_lag();
             read_everything = self.context.once && self.next_work_at().is_none();
             if !read_everything {
-                self.wait(has_room, notified, control);
+                self.wait(has_room, is_busy, control);
             }
         }
         if !self.context.once {

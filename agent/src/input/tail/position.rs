@@ -1,6 +1,8 @@
 //! What the tailer stores in the spool's positions. Protobuf, so that fields can be added.
 
+use std::cmp::Ordering;
 use std::ffi::OsStr;
+use std::hash::{Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -14,10 +16,35 @@ pub const FINGERPRINT_BYTES: usize = 1024;
 pub const BIRTH_KEY: &[u8] = b"tailer:birth";
 
 /// An ordered run of files: one container's, or those that have stood at one path.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Eq)]
 pub enum SourceKey {
     Container(PathBuf),
     Path(PathBuf),
+}
+
+/// By their bytes, as they are stored. Comparing paths part by part costs far more.
+impl Ord for SourceKey {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.identity().cmp(&other.identity())
+    }
+}
+
+impl PartialOrd for SourceKey {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for SourceKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Hash for SourceKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
 }
 
 /// The things that are stored for a source, each under a key of its own.
@@ -32,6 +59,10 @@ impl SourceKey {
     pub fn path(&self) -> &Path {
         let (Self::Container(path) | Self::Path(path)) = self;
         path
+    }
+
+    fn identity(&self) -> (bool, &OsStr) {
+        (matches!(self, Self::Path(_)), self.path().as_os_str())
     }
 
     pub fn encode(&self, part: Part) -> Vec<u8> {

@@ -10,6 +10,14 @@ use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
 use super::position::SourceKey;
 use crate::logging::Throttle;
 
+/// A folder that has this many writes between two drains is cheaper to poll, for its writer too.
+const MUTING_WRITES: u32 = 8;
+
+const LAYOUT: WatchMask = WatchMask::CREATE
+    .union(WatchMask::DELETE)
+    .union(WatchMask::MOVE)
+    .union(WatchMask::MOVE_SELF);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     /// The folder that holds all pods' folders.
@@ -23,6 +31,9 @@ pub enum Target {
 
 pub enum Change<'a> {
     Written(&'a SourceKey),
+    /// A container is written to so often that its writes are no longer reported. It has to be
+    /// polled until its folder is watched again, and other changes may have been missed just now.
+    Muted(&'a SourceKey),
     /// A container's runtime has begun a log file.
     Begun(&'a SourceKey),
     /// Something was added, renamed or deleted.
@@ -66,12 +77,11 @@ impl Watcher {
             self.has_blind_spots = true;
             return;
         };
-        let layout = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE | WatchMask::MOVE_SELF;
         let mask = match target {
-            Target::Source(SourceKey::Container(_)) => layout | WatchMask::MODIFY,
+            Target::Source(SourceKey::Container(_)) => LAYOUT | WatchMask::MODIFY,
             // Deleting an open file shows only as a change of its link count.
-            Target::Source(SourceKey::Path(_)) => layout | WatchMask::MODIFY | WatchMask::ATTRIB,
-            _ => layout,
+            Target::Source(SourceKey::Path(_)) => LAYOUT | WatchMask::MODIFY | WatchMask::ATTRIB,
+            _ => LAYOUT,
         };
         match inotify.watches().add(path, mask | WatchMask::MASK_ADD) {
             Ok(descriptor) => {
@@ -111,6 +121,7 @@ impl Watcher {
             return false;
         };
         let mut any = false;
+        let (mut writes_by_watch, mut busy_folders) = (HashMap::<_, u32>::new(), Vec::new());
         // Bounded, so that a flood of writes cannot keep the tailer from reading them.
         for _ in 0..8 {
             let Ok(events) = inotify.read_events(buffer) else {
@@ -120,6 +131,18 @@ impl Watcher {
             for event in events {
                 if event.mask.contains(EventMask::Q_OVERFLOW) {
                     report(Change::Unknown);
+                }
+                if event.mask == EventMask::MODIFY {
+                    let id = event.wd.get_watch_descriptor_id();
+                    let writes = writes_by_watch.entry(id).or_default();
+                    *writes += 1;
+                    // Not a file's own watch: once renamed, no path would lead back to it.
+                    if *writes == MUTING_WRITES && event.name.is_some() {
+                        busy_folders.push(event.wd.clone());
+                    }
+                    if *writes > 1 {
+                        continue;
+                    }
                 }
                 let is_new_log = event.mask == EventMask::CREATE
                     && event
@@ -142,6 +165,29 @@ impl Watcher {
                 }
             }
         }
+        for folder in &busy_folders {
+            self.mute(folder, &mut report);
+        }
         any
+    }
+
+    fn mute(&mut self, folder: &WatchDescriptor, report: &mut impl FnMut(Change<'_>)) {
+        let sources = |folder| {
+            let targets = self.targets.get(folder).into_iter().flatten();
+            targets.filter_map(|target| match target {
+                Target::Source(key) => Some(key),
+                _ => None,
+            })
+        };
+        let (Some(inotify), Some(key)) = (&mut self.inotify, sources(folder).next()) else {
+            return;
+        };
+        // The path may lead to another folder by now, and then that is the one that was muted.
+        let Ok(muted) = inotify.watches().add(key.path(), LAYOUT) else {
+            return;
+        };
+        sources(&muted).for_each(|key| report(Change::Muted(key)));
+        // If it had no targets, the next rescan removes the watch or gives it some.
+        self.targets.entry(muted).or_default();
     }
 }

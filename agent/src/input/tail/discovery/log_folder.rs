@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::is_gone;
+use super::{FolderStamp, is_gone};
 use crate::input::tail::container::LogName;
 use crate::input::tail::context::{Context, Probe};
 use crate::input::tail::handle::Stat;
@@ -27,9 +27,11 @@ enum Sighting {
 
 pub fn list_log_folder(source: &mut Source, watcher: &mut Watcher, context: &mut Context) {
     let folder = source.key.path().to_owned();
+    source.folder_stamp = None;
     for _ in 0..ATTEMPTS {
+        let mut stamp = FolderStamp::of(&folder);
         let sightings = match fs::read_dir(&folder) {
-            Ok(entries) => look(entries, source, watcher, context).map(Some),
+            Ok(entries) => look(entries, &mut stamp, source, watcher, context).map(Some),
             // With the root itself missing, a mount is absent and nothing can be concluded.
             Err(error)
                 if is_gone(&error) && !folder.ancestors().nth(2).is_some_and(Path::exists) =>
@@ -53,6 +55,7 @@ pub fn list_log_folder(source: &mut Source, watcher: &mut Watcher, context: &mut
                     );
                     source.lose(&gap, context);
                 }
+                source.folder_stamp = stamp.filter(|_| sightings.is_some());
                 reconcile(source, sightings.unwrap_or_default(), context);
                 break;
             }
@@ -67,8 +70,10 @@ pub fn list_log_folder(source: &mut Source, watcher: &mut Watcher, context: &mut
     source.due = Some(context.now);
 }
 
+/// Drops the stamp if the folder has a link, whose target can change without it.
 fn look(
     entries: fs::ReadDir,
+    folder_stamp: &mut Option<FolderStamp>,
     source: &Source,
     watcher: &mut Watcher,
     context: &mut Context,
@@ -86,13 +91,14 @@ fn look(
         if gzipped && paths.contains(&path.with_extension("")) {
             continue;
         }
-        let is_link = stamp.is_none() && path.is_symlink();
-        if is_link {
+        let is_link = path.is_symlink();
+        folder_stamp.take_if(|_| is_link);
+        if is_link && stamp.is_none() {
             // Docker's logs are elsewhere, and the folder's watch does not see them change.
             watcher.watch(path, Target::Source(source.key.clone()));
         }
         let stat = match Stat::at(path) {
-            Err(error) if is_gone(&error) && path.is_symlink() => None,
+            Err(error) if is_gone(&error) && is_link => None,
             result => result?,
         };
         let Some(stat) = stat else { continue };

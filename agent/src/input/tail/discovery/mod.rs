@@ -6,6 +6,7 @@ mod log_folder;
 mod missed_rotations;
 mod pod_folders;
 mod selection;
+mod stamp;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -18,6 +19,7 @@ pub use log_folder::list_log_folder;
 pub use missed_rotations::Seen;
 pub use pod_folders::PodFolders;
 pub use selection::{Choice, Selection};
+pub use stamp::FolderStamp;
 
 pub type Sources = BTreeMap<SourceKey, Source>;
 

@@ -1,10 +1,10 @@
 //! Finds containers' log folders under kubelet's root.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Selection, Sources, is_gone};
+use super::{FolderStamp, Selection, Sources, is_gone};
 use crate::input::tail::context::Context;
 use crate::input::tail::position::SourceKey;
 use crate::input::tail::source::Source;
@@ -13,7 +13,7 @@ use crate::input::tail::watcher::{Target, Watcher};
 #[derive(Default)]
 pub struct PodFolders {
     /// The pods' folders that have not changed since they were listed.
-    settled: HashSet<PathBuf>,
+    settled: HashMap<PathBuf, Option<FolderStamp>>,
     stale: bool,
 }
 
@@ -27,8 +27,10 @@ impl PodFolders {
         self.stale = true;
     }
 
-    pub fn forget_all(&mut self) {
-        self.settled.clear();
+    /// Forgets the folders that may have changed unnoticed, or else `all`.
+    pub fn forget_changed(&mut self, all: bool) {
+        self.settled
+            .retain(|folder, stamp| !all && stamp.is_some_and(|stamp| stamp.still_fits(folder)));
         self.stale = true;
     }
 
@@ -48,12 +50,15 @@ impl PodFolders {
             if !rule.root.exists() {
                 context.cannot_read(&rule.root, &"there is no such folder");
             }
-            for pod in subfolders(&rule.root, context) {
-                if !self.settled.insert(pod.clone()) {
+            for pod in subfolders(&rule.root, context).0 {
+                if self.settled.contains_key(&pod) {
                     continue;
                 }
                 watcher.watch(&pod, Target::Pod(pod.clone()));
-                for folder in subfolders(&pod, context) {
+                let stamp = FolderStamp::of(&pod);
+                let (folders, is_final) = subfolders(&pod, context);
+                self.settled.insert(pod, stamp.filter(|_| is_final));
+                for folder in folders {
                     if !selection.may_read_container(&folder) {
                         continue;
                     }
@@ -71,22 +76,26 @@ impl PodFolders {
     }
 }
 
-fn subfolders(folder: &Path, context: &mut Context) -> Vec<PathBuf> {
-    match fs::read_dir(folder) {
-        Ok(entries) => entries
-            .flatten()
-            .filter(|entry| {
-                entry
-                    .file_type()
-                    .is_ok_and(|kind| kind.is_dir() || entry.path().is_dir())
-            })
-            .map(|entry| entry.path())
-            .collect(),
+/// Also whether that is the answer for as long as the folder itself does not change.
+fn subfolders(folder: &Path, context: &mut Context) -> (Vec<PathBuf>, bool) {
+    let entries = match fs::read_dir(folder) {
+        Ok(entries) => entries,
         Err(error) => {
             if !is_gone(&error) {
                 context.cannot_read(folder, &error);
             }
-            Vec::new()
+            return (Vec::new(), false);
+        }
+    };
+    let (mut folders, mut is_final) = (Vec::new(), true);
+    for entry in entries {
+        match entry.and_then(|entry| Ok((entry.file_type()?, entry.path()))) {
+            Ok((kind, path)) => {
+                is_final &= !kind.is_symlink();
+                folders.extend((kind.is_dir() || path.is_dir()).then_some(path));
+            }
+            Err(_) => is_final = false,
         }
     }
+    (folders, is_final)
 }

@@ -64,7 +64,7 @@ impl Agent {
         self.tailer.is_none()
     }
 
-    fn tailer(&mut self) -> &mut Tailer {
+    pub fn tailer(&mut self) -> &mut Tailer {
         self.tailer.get_or_insert_with(|| {
             let board = Board::new(
                 &self.settings,
@@ -90,7 +90,7 @@ impl Agent {
         tailer.catch_truncations().unwrap();
     }
 
-    fn commit(&mut self) {
+    pub fn commit(&mut self) {
         if let Some(submission) = self.tailer().finish_batch().unwrap() {
             assert_eq!(
                 self.spool.commit(&[submission.batch], 0).unwrap(),

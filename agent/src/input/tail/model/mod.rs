@@ -6,6 +6,7 @@
 mod agent;
 mod kubelet;
 mod logrotate;
+mod shortcuts;
 
 use std::collections::BTreeMap;
 

@@ -6,7 +6,7 @@ mod reading;
 mod truncation;
 mod turn;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use prost::Message;
 use serde_json::json;
@@ -14,7 +14,7 @@ use spoolship_spool::Result;
 
 use super::container::{Container, LogName};
 use super::context::Context;
-use super::discovery::Seen;
+use super::discovery::{FolderStamp, Seen};
 use super::log_file::LogFile;
 use super::position::{FilePosition, OpenEvents, Part, SourceKey};
 use super::text::{Assembler, Sink};
@@ -29,8 +29,12 @@ pub struct Source {
     pub files: Vec<LogFile>,
     /// A file has been written to since the sizes were taken.
     pub touched: bool,
+    /// Its writes are not notified, so its sizes are taken at every step.
+    pub is_polled: bool,
     /// Its files may have been renamed, added or deleted.
     pub needs_listing: bool,
+    /// A container's folder as it was last listed.
+    pub folder_stamp: Option<FolderStamp>,
     /// A log file has been made that no listing has seen.
     pub has_new_file: bool,
     /// What its file was before a truncation that no scan has followed up.
@@ -59,7 +63,9 @@ impl Source {
             key,
             files: Vec::new(),
             touched: false,
+            is_polled: false,
             needs_listing: true,
+            folder_stamp: None,
             has_new_file: false,
             truncated: None,
             due: None,
@@ -116,14 +122,26 @@ impl Source {
     /// Takes the sizes of the files that may have grown.
     pub fn refresh(&mut self, now: Instant) {
         let is_container = self.container.is_some();
-        for file in &mut self.files {
-            let may_grow = !(is_container && file.position.sealed);
-            if may_grow && !file.refresh(now) {
-                self.needs_listing = true;
-            }
+        self.refresh_where(now, |file| !(is_container && file.position.sealed));
+    }
+
+    /// Takes the sizes of all files, as a listing does.
+    pub fn refresh_all(&mut self, now: Instant) {
+        self.refresh_where(now, |_| true);
+        // A listing opens such a file again, so that it survives its deletion.
+        self.needs_listing |= self.files.iter().any(|f| f.has_news && f.handle.is_none());
+    }
+
+    fn refresh_where(&mut self, now: Instant, may_grow: impl Fn(&LogFile) -> bool) {
+        for file in self.files.iter_mut().filter(|file| may_grow(file)) {
+            self.needs_listing |= !file.refresh(now);
         }
         self.touched = false;
         self.due = Some(now);
+    }
+
+    pub fn is_quiet_for(&self, time: Duration, now: Instant) -> bool {
+        self.files.iter().all(|file| file.changed_at + time <= now)
     }
 
     pub fn lag_bytes(&self) -> u64 {
