@@ -34,15 +34,15 @@ fn a_frozen_killed_or_evicted_leader_is_replaced(lab: &Lab) -> Result<()> {
     let reconciles = metric_of(lab, name(&standby)?, "reconcile_duration_seconds_count")?;
     ensure!(reconciles == 0.0, "the standby has reconciled");
 
-    let earlier = audit::writes(lab)?.len();
     signal(lab, &first, "STOP")?;
+    let earlier = audit::writes(lab);
     let served = is_served();
     signal(lab, &first, "CONT")?;
     served?;
     ensure!(leader(lab)? == name(&standby)?, "the standby does not lead");
     wait_for_restart(lab, &first)?;
     let (second, _) = replicas(lab)?;
-    let writes = audit::writes(lab)?.split_off(earlier);
+    let writes = audit::writes(lab)?.split_off(earlier?.len());
     let has_written = |pod: &Value| writes.iter().any(|w| pod["metadata"]["name"] == w.pod);
     ensure!(has_written(&second) && !has_written(&first), "{writes:#?}");
 
@@ -50,7 +50,7 @@ fn a_frozen_killed_or_evicted_leader_is_replaced(lab: &Lab) -> Result<()> {
     is_served()?;
     wait_for_restart(lab, &second)?;
 
-    let (third, standby) = replicas(lab)?;
+    let (third, _) = replicas(lab)?;
     let before = wait_for("the budget to allow an eviction", || {
         let before = Timestamp::now();
         evict(lab, name(&third)?).map(|()| before)
@@ -64,8 +64,7 @@ fn a_frozen_killed_or_evicted_leader_is_replaced(lab: &Lab) -> Result<()> {
     // A Lease that is left to expire was renewed at most two seconds earlier.
     ensure!(
         waited < LEASE_SECONDS - 3,
-        "{} took over after {waited} seconds",
-        name(&standby)?
+        "the handover took {waited} seconds"
     );
     Ok(())
 }
