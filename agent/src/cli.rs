@@ -16,6 +16,9 @@ use crate::dead_letters::Filter;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// For the kubectl plugin: end with standard input, and write empty lines to standard error
+    #[arg(long, hide = true)]
+    pub attached: bool,
 }
 
 #[derive(Subcommand)]
@@ -159,6 +162,12 @@ pub struct DumpArgs {
     /// Only what this output has not acknowledged [default: what any output has not]
     #[arg(long, value_name = "NAME")]
     pub output: Option<String>,
+    /// Only the events of pods in this namespace
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    /// Only the events of pods with this name
+    #[arg(long, value_name = "NAME")]
+    pub pod: Option<String>,
     /// Only events from this time on: 2026-01-02T03:04:05Z, or 15m for that long ago
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub since: Option<i128>,
@@ -224,8 +233,14 @@ pub struct PurgeArgs {
     #[command(flatten)]
     pub filter: Filter,
     /// Discard every dead letter without asking, even on a terminal
-    #[arg(long, conflicts_with_all = ["output", "reason", "ids"])]
+    #[arg(long, conflicts_with_all = ["output", "reason", "ids", "until"])]
     pub all: bool,
+    /// Only count what would be discarded
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Discard nothing, and exit 1, if more than this many match
+    #[arg(long, value_name = "COUNT")]
+    pub at_most: Option<u64>,
     #[command(flatten)]
     pub report: ReportArgs,
 }
@@ -244,7 +259,7 @@ pub enum ReportFormat {
 }
 
 /// Nanoseconds since the Unix epoch.
-fn parse_time(text: &str) -> Result<i128, String> {
+pub fn parse_time(text: &str) -> Result<i128, String> {
     match (text.parse::<jiff::Timestamp>(), parse_duration(text)) {
         (Ok(time), _) => Ok(time.as_nanosecond()),
         (_, Ok(ago)) => Ok(i128::from(crate::clock::now_ns()) - ago.as_nanos() as i128),

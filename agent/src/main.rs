@@ -2,6 +2,7 @@
 
 mod acknowledge;
 mod amqp;
+mod attached;
 mod avro;
 mod cli;
 mod clock;
@@ -38,6 +39,11 @@ fn main() {
         std::process::abort();
     }));
 
+    if cli.attached
+        && let Err(error) = attached::start()
+    {
+        tracing::warn!("the command may outlive its caller: {error}");
+    }
     let result = match cli.command {
         Command::Run(args) => commands::run::run(&args),
         Command::Check(args) => commands::check::check(&args),

@@ -22,13 +22,13 @@ pub fn program() -> Result<PathBuf> {
     static PROGRAM: OnceLock<Result<PathBuf>> = OnceLock::new();
     let found = PROGRAM.get_or_init(|| match env::var_os("SPOOLSHIP_AGENT") {
         Some(path) => Ok(std::path::absolute(path)?),
-        None => build(),
+        None => build("spoolship"),
     });
     found.as_ref().cloned().map_err(|e| anyhow!("{e:#}"))
 }
 
 /// Cargo builds no other package's program for a test.
-fn build() -> Result<PathBuf> {
+pub(crate) fn build(program: &str) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     // Build scripts watch these, and would run again if they leaked from this test's own run.
     for (name, _) in env::vars_os() {
@@ -37,7 +37,7 @@ fn build() -> Result<PathBuf> {
             cargo.env_remove(name);
         }
     }
-    cargo.args(["build", "--locked", "--workspace", "--bin", "spoolship"]);
+    cargo.args(["build", "--locked", "--workspace", "--bin", program]);
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
     let messages = command::output(cargo.arg("--message-format=json").current_dir(repository()))?;
     let mut messages = messages.lines().flat_map(serde_json::from_str::<Value>);

@@ -14,6 +14,7 @@ pub mod lines;
 pub mod opensearch;
 pub mod operator;
 pub mod pki;
+pub mod plugin;
 pub mod pod_logs;
 pub mod prometheus;
 pub mod quickstart;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use spoolship_crds::ShipperPipeline;
 use spoolship_spool::letters::Letter;
 
+use crate::cli::parse_time;
 use crate::error::Error;
 use crate::event::EventId;
 use crate::output::Reason;
@@ -27,6 +28,10 @@ pub struct Filter {
     /// Only the event with this id; may be repeated
     #[arg(long = "id", value_name = "ID", value_parser = parse_id)]
     pub ids: Vec<EventId>,
+    /// Only the events rejected before this time: 2026-01-02T03:04:05Z, or 15m for that long ago
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<i128>,
 }
 
 impl Filter {
@@ -34,6 +39,7 @@ impl Filter {
         self.output.as_ref().is_none_or(|o| o == letter.output)
             && self.reason.as_ref().is_none_or(|r| r == letter.reason)
             && (self.ids.is_empty() || self.ids.contains(&letter.id))
+            && (self.until).is_none_or(|until| i128::from(letter.rejected_at_ns) < until)
     }
 
     pub fn check_ids(&self) -> Result<(), Error> {

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::sync::Arc;
 
-use spoolship_spool::LocalDisk;
-use spoolship_spool::letters::{Browser, Letter};
+use spoolship_spool::letters::Letter;
 
-use super::{has_store, printable};
+use super::{browse, printable};
 use crate::cli::{ListArgs, ReportFormat};
 use crate::dead_letters::last_run::LastRun;
-use crate::dead_letters::{self, set::LetterSet};
+use crate::dead_letters::set::LetterSet;
 use crate::error::Error;
 use crate::event::EventSet;
 use crate::event::json::JsonEncoder;
@@ -21,13 +19,7 @@ const MESSAGE_WIDTH: usize = 80;
 
 pub fn list(args: &ListArgs) -> Result<(), Error> {
     let data_dir = &args.data.data_dir;
-    let mut browser = match has_store(data_dir)? {
-        false => None,
-        true => {
-            let disk = LocalDisk::existing(&dead_letters::folder(data_dir))?;
-            Some(Browser::new(Arc::new(disk))?)
-        }
-    };
+    let mut browser = browse(data_dir)?;
     let (mut outputs, mut listed) = (BTreeSet::<String>::new(), 0);
     let mut table = Table::default();
     while let Some(browser) = &mut browser

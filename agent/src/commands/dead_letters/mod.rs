@@ -2,21 +2,25 @@
 
 mod list;
 mod offline;
+mod plan;
 
 use std::io::{self, IsTerminal};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 use spoolship_spool::LocalDisk;
+use spoolship_spool::letters::Browser;
 
-use super::print;
+use super::{print, report};
 use crate::cli::{DeadLettersCommand, PurgeArgs, ReplayArgs, ReportFormat};
 use crate::dead_letters::socket::{self, Answer, Request};
 use crate::dead_letters::{self, Filter, count_in_words, replay};
 use crate::error::Error;
 use crate::pipeline::spool_folder;
+use plan::Plan;
 
 /// For whoever holds the lock to let go of it, or to begin listening.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
@@ -45,6 +49,15 @@ fn has_store(data_dir: &Path) -> Result<bool, Error> {
         }
         result => Ok(result.map(|_| true)?),
     }
+}
+
+/// Reads the store without its lock. `None` if there is none.
+fn browse(data_dir: &Path) -> Result<Option<Browser>, Error> {
+    if !has_store(data_dir)? {
+        return Ok(None);
+    }
+    let disk = LocalDisk::existing(&dead_letters::folder(data_dir))?;
+    Ok(Some(Browser::new(Arc::new(disk))?))
 }
 
 fn access(data_dir: &Path) -> Result<Access, Error> {
@@ -96,9 +109,20 @@ fn unexpected_answer() -> Error {
 fn purge(args: &PurgeArgs) -> Result<(), Error> {
     let (data_dir, filter) = (&args.data.data_dir, &args.filter);
     filter.check_ids()?;
+    if args.dry_run {
+        return report(&args.report, &Plan::make(data_dir, filter)?);
+    }
     let asks = *filter == Filter::default() && !args.all && io::stdin().is_terminal();
     if asks && has_store(data_dir)? {
         confirm("Discard every dead letter, for good?")?;
+    }
+    if let Some(most) = args.at_most
+        && let matched = Plan::make(data_dir, filter)?.matched
+        && matched > most
+    {
+        return Err(Error::Incomplete(format!(
+            "nothing was purged: {matched} dead letters match by now, not {most}"
+        )));
     }
     let purged = match access(data_dir)? {
         Access::Nothing => 0,

@@ -3,12 +3,14 @@
 use std::io::{self, IsTerminal, Write};
 
 use indicatif::ProgressBar;
+use serde_json::Value;
 use spoolship_spool::inspect::Snapshot;
 use spoolship_spool::{Entry, Mark};
 
 use super::existing;
 use crate::cli::DumpArgs;
 use crate::error::Error;
+use crate::event::Origin;
 use crate::event::json::JsonEncoder;
 use crate::output::Records;
 use crate::progress;
@@ -34,9 +36,10 @@ pub fn dump(args: &DumpArgs) -> Result<(), Error> {
                 continue;
             }
         };
-        let wanted = (0..)
-            .zip(frame.events())
-            .filter(|(_, (_, e))| times.contains(&e.time_ns.into()));
+        let is_chosen = Vec::from_iter(frame.sources().map(|source| is_chosen(args, source)));
+        let wanted = (0..).zip(frame.events()).filter(|(_, (source, event))| {
+            is_chosen[*source] && times.contains(&event.time_ns.into())
+        });
         let indexes: Vec<u32> = wanted.map(|(index, _)| index).take(remaining).collect();
         remaining -= indexes.len();
         records.clear();
@@ -55,6 +58,18 @@ pub fn dump(args: &DumpArgs) -> Result<(), Error> {
         );
     }
     Ok(())
+}
+
+/// Goes by what the agent knows of a source, not by what an event says of itself.
+fn is_chosen(args: &DumpArgs, source: &[u8]) -> bool {
+    if args.namespace.is_none() && args.pod.is_none() {
+        return true;
+    }
+    let fields = Origin::decode(source).fields;
+    let fields = fields.and_then(|fields| serde_json::from_str::<Value>(fields.get()).ok());
+    let kubernetes = &fields.unwrap_or_default()["kubernetes"];
+    (args.namespace.as_ref()).is_none_or(|name| kubernetes["namespace"] == *name)
+        && (args.pod.as_ref()).is_none_or(|name| kubernetes["pod"]["name"] == *name)
 }
 
 fn backlog(snapshot: &Snapshot, output: Option<&str>) -> Result<(Mark, Mark), Error> {
