@@ -56,6 +56,8 @@ pub const EXCLUDE_ANNOTATION: &str = "spoolship.dev/exclude";
 pub const MULTILINE_ANNOTATION: &str = "spoolship.dev/multiline";
 /// Where an agent's pod has its manifest.
 pub const AGENT_CONFIG_DIR: &str = "/etc/spoolship";
+/// The manifest's name in that folder.
+pub const AGENT_CONFIG_FILE: &str = "pipeline.yaml";
 /// Where an agent's pod has its spool.
 pub const AGENT_DATA_DIR: &str = "/var/lib/spoolship";
 /// Where an agent's pod has the Secrets that its manifest names, each in a folder of that name.

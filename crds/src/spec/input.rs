@@ -10,7 +10,7 @@ use super::{
 };
 use crate::schema::{each, formats, rule, rules, text};
 
-const DEFAULT_POD_LOG_ROOT: &str = "/var/log/pods";
+pub const DEFAULT_POD_LOG_ROOT: &str = "/var/log/pods";
 const DEFAULT_MAX_UNACKNOWLEDGED_BYTES: u64 = 16 << 20;
 const LEAST_RATE_BYTES: u64 = 1 << 10;
 /// The start of the year 2200, well within what nanoseconds in an `i64` can hold.

@@ -38,8 +38,8 @@ pub use dead_letters::{DeadLettersSpec, WhenDeadLettersFull};
 pub use deletion::DeletionPolicy;
 pub use http::*;
 pub use input::{
-    Acknowledge, ContainerFilter, ContainersInput, FilesInput, Input, InputKind, Listener,
-    NamespaceFilter, RateLimit, StartAt,
+    Acknowledge, ContainerFilter, ContainersInput, DEFAULT_POD_LOG_ROOT, FilesInput, Input,
+    InputKind, Listener, NamespaceFilter, RateLimit, StartAt,
 };
 pub use kafka::{
     Acks, Codec, Compression, KafkaOutput, OAuthClient, Partitioning, Sasl, SaslMechanism,

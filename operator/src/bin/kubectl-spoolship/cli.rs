@@ -30,6 +30,21 @@ pub enum Command {
     Dump(DumpArgs),
     /// List, replay or discard the events that an output rejected
     DeadLetters(DeadLettersArgs),
+    /// Say where a pod's logs are: which pipelines read them, what is filtered and what waits
+    Explain(ExplainArgs),
+}
+
+#[derive(Args)]
+pub struct ExplainArgs {
+    /// The pod, which may have been deleted
+    #[arg(value_name = "NAMESPACE/POD", value_parser = spoolship_crds::explain::parse_pod)]
+    pub pod: (String, String),
+    /// Ask this node [default: the pod's, or all if it has been deleted]
+    #[arg(long)]
+    pub node: Option<String>,
+    /// The form of the report
+    #[arg(short = 'o', long, alias = "output", value_enum, default_value_t)]
+    pub format: Format,
 }
 
 #[derive(Args)]

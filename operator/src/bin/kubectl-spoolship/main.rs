@@ -8,6 +8,7 @@ mod dead_letters;
 mod dump;
 mod error;
 mod exec;
+mod explain;
 mod fan_out;
 mod report;
 mod status;
@@ -41,6 +42,7 @@ async fn run(cli: Cli) -> Result<(), Error> {
     match &cli.command {
         Command::Status(args) => status::run(&open(&args.namespace).await?, args).await,
         Command::Dump(args) => dump::run(&open(&None).await?, args).await,
+        Command::Explain(args) => explain::run(&open(&None).await?, args).await,
         Command::DeadLetters(args) => {
             let pipeline = args.pipeline()?;
             dead_letters::run(&open(&args.namespace).await?, pipeline, args).await

@@ -1,0 +1,251 @@
+//! `kubectl spoolship explain`: where one pod's logs are.
+//!
+//! The API server says which pipelines select the pod, and the agents on its node say the rest.
+
+mod view;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::{Api, ResourceExt};
+use serde::{Deserialize, Serialize};
+use spoolship_crds::explain::{Destination, PodTrace, Subject, Verdict};
+use spoolship_crds::report::AgentReport;
+use spoolship_crds::{
+    AGENT_CONFIG_DIR, AGENT_CONFIG_FILE, DEFAULT_POD_LOG_ROOT, ShipperPipeline, ShipperPipelineSpec,
+};
+
+use crate::agents::{self, Node};
+use crate::cli::{ExplainArgs, Format};
+use crate::cluster::Cluster;
+use crate::error::Error;
+use crate::exec::{self, Invocation};
+use crate::fan_out::{Misses, on_each};
+use crate::report::Reports;
+use crate::text::{print, safe_json};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Explanation {
+    namespace: String,
+    pod: String,
+    exists: bool,
+    node: Option<String>,
+    pipelines: Vec<PipelinePart>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PipelinePart {
+    name: String,
+    is_being_deleted: bool,
+    /// By container. Empty for a pod that no longer exists.
+    selection: BTreeMap<String, Verdict>,
+    /// By output.
+    destinations: BTreeMap<String, String>,
+    /// The pod's node, or else those that have something of it or cannot say.
+    nodes: Vec<NodePart>,
+    /// Why the pipeline's spec says nothing here.
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct NodePart {
+    name: String,
+    trace: Option<PodTrace>,
+    agent: Option<AgentReport>,
+    error: Option<String>,
+}
+
+struct Inquiry<'a> {
+    cluster: &'a Cluster,
+    args: &'a ExplainArgs,
+    pod: Option<Pod>,
+    namespace_labels: Option<BTreeMap<String, String>>,
+    reports: Reports<'a>,
+}
+
+pub async fn run(cluster: &Cluster, args: &ExplainArgs) -> Result<(), Error> {
+    let inquiry = Inquiry::begin(cluster, args).await?;
+    let (mut pipelines, mut misses, mut asked) = (Vec::new(), Misses::default(), 0);
+    for object in pipeline_objects(cluster).await? {
+        pipelines.push(inquiry.pipeline(&object, &mut misses, &mut asked).await?);
+    }
+    let explanation = Explanation {
+        namespace: args.pod.0.clone(),
+        pod: args.pod.1.clone(),
+        exists: inquiry.pod.is_some(),
+        node: inquiry.own_node().cloned(),
+        pipelines,
+    };
+    print(match args.format {
+        Format::Text => view::text(&explanation),
+        Format::Json => safe_json(&format!("{:#}\n", serde_json::json!(explanation))),
+    })
+    .await?;
+    misses.check(asked)?;
+    let is_known = explanation.exists || explanation.pipelines.iter().any(|p| !p.nodes.is_empty());
+    is_known.then_some(()).ok_or_else(|| {
+        let (namespace, pod) = &args.pod;
+        Error::Failed(format!(
+            "there is no pod {namespace}/{pod}, and no spool holds anything of one"
+        ))
+    })
+}
+
+/// Untyped, so that one spec that this program cannot read hides no other.
+async fn pipeline_objects(cluster: &Cluster) -> Result<Vec<DynamicObject>, Error> {
+    let resource = ApiResource::erase::<ShipperPipeline>(&());
+    let (api, mut objects) = (Api::all_with(cluster.client.clone(), &resource), Vec::new());
+    let list = async |params: &ListParams| api.list(params).await;
+    let keep = |object| objects.push(object);
+    cluster
+        .visit("list shipperpipelines", "", list, keep)
+        .await?;
+    Ok(objects)
+}
+
+impl<'a> Inquiry<'a> {
+    async fn begin(cluster: &'a Cluster, args: &'a ExplainArgs) -> Result<Self, Error> {
+        let (namespace, name) = &args.pod;
+        let pods = Api::<Pod>::namespaced(cluster.client.clone(), namespace);
+        let right = format!("get pods in the namespace {namespace}");
+        let pod = cluster.call(&right, pods.get_opt(name)).await?;
+        let namespaces = Api::<Namespace>::all(cluster.client.clone());
+        let found = cluster.call("get namespaces", namespaces.get_opt(namespace));
+        let namespace_labels = match found.await {
+            Err(Error::Forbidden { .. }) => None,
+            found => found?.map(|namespace| namespace.labels().clone()),
+        };
+        Ok(Self {
+            cluster,
+            args,
+            pod,
+            namespace_labels,
+            reports: Reports::new(cluster),
+        })
+    }
+
+    fn own_node(&self) -> Option<&String> {
+        self.pod.as_ref()?.spec.as_ref()?.node_name.as_ref()
+    }
+
+    async fn pipeline(
+        &self,
+        object: &DynamicObject,
+        misses: &mut Misses,
+        asked: &mut usize,
+    ) -> Result<PipelinePart, Error> {
+        let mut part = PipelinePart {
+            name: object.name_any(),
+            is_being_deleted: object.metadata.deletion_timestamp.is_some(),
+            ..PipelinePart::default()
+        };
+        match ShipperPipelineSpec::deserialize(&object.data["spec"]) {
+            Ok(spec) => {
+                part.selection = self.selection(&spec);
+                part.destinations = destinations(&spec);
+                if !(spec.inputs.iter()).any(|it| it.containers.is_some() || it.files.is_some()) {
+                    return Ok(part);
+                }
+            }
+            Err(error) => part.error = Some(format!("this plugin cannot read its spec: {error}")),
+        }
+        let only = self.args.node.as_ref().or(self.own_node());
+        if only.is_none() && self.pod.is_some() {
+            return Ok(part);
+        }
+        let nodes = agents::find(self.cluster, &part.name, only.map(String::as_str)).await?;
+        *asked += nodes.len();
+        let mut answers = on_each(&nodes, |node| self.ask(node));
+        while let Some((node, (trace, agent))) = answers.next().await {
+            let is_empty = trace.as_ref().is_ok_and(is_empty);
+            if is_empty && Some(&node.name) != self.own_node() {
+                continue;
+            }
+            let error = trace.as_ref().err().or(agent.as_ref().err());
+            if let Some(error) = error {
+                misses.add(&format!("{} ({})", node.name, part.name), error.clone());
+            }
+            part.nodes.push(NodePart {
+                name: node.name.clone(),
+                error: error.map(Error::to_string),
+                trace: trace.ok(),
+                agent: agent.ok(),
+            });
+        }
+        part.nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(part)
+    }
+
+    async fn ask(&self, node: &Node) -> (Result<PodTrace, Error>, Result<AgentReport, Error>) {
+        let manifest = format!("{AGENT_CONFIG_DIR}/{AGENT_CONFIG_FILE}");
+        let pod = format!("{}/{}", self.args.pod.0, self.args.pod.1);
+        let invocation = Invocation::new(&["explain", &manifest, &pod]);
+        let (trace, agent) = tokio::join!(
+            exec::report(self.cluster, node, &invocation),
+            node.through_a_pod(async |pod| self.reports.of(&pod.name).await)
+        );
+        (trace, agent.map(|(_, report)| report))
+    }
+
+    fn selection(&self, spec: &ShipperPipelineSpec) -> BTreeMap<String, Verdict> {
+        let Some((pod, own)) = self
+            .pod
+            .as_ref()
+            .and_then(|pod| Some((pod, pod.spec.as_ref()?)))
+        else {
+            return BTreeMap::new();
+        };
+        let (namespace, name) = &self.args.pod;
+        let folder = format!("{namespace}_{name}_{}", pod.uid().unwrap_or_default());
+        let folder = Path::new(DEFAULT_POD_LOG_ROOT).join(folder);
+        let lasting = own.init_containers.iter().flatten().chain(&own.containers);
+        let ephemeral = own.ephemeral_containers.iter().flatten();
+        let names = lasting
+            .map(|it| &it.name)
+            .chain(ephemeral.map(|it| &it.name));
+        let judge = |name: &String| {
+            let subject = Subject {
+                namespace,
+                name,
+                folder: &folder.join(name),
+                labels: pod.labels(),
+                annotations: pod.annotations(),
+                namespace_labels: self.namespace_labels.as_ref(),
+                is_in_agents_namespace: *namespace == self.cluster.namespace,
+            };
+            (name.clone(), subject.verdict(&spec.inputs))
+        };
+        names.map(judge).collect()
+    }
+}
+
+fn destinations(spec: &ShipperPipelineSpec) -> BTreeMap<String, String> {
+    let described = spec.outputs.iter().map(|output| {
+        let words = match Destination::of(output) {
+            Destination {
+                servers,
+                place: Some((kind, name)),
+            } => format!("{servers}, {kind} {name}"),
+            Destination {
+                servers,
+                place: None,
+            } => servers,
+        };
+        (output.name.clone(), words)
+    });
+    described.collect()
+}
+
+fn is_empty(trace: &PodTrace) -> bool {
+    let waiting = trace
+        .outputs
+        .iter()
+        .any(|it| it.queued_events > 0 || it.dead_letters > 0);
+    trace.containers.is_empty() && !waiting && !trace.is_partial
+}
