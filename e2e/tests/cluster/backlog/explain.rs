@@ -30,7 +30,7 @@ fn it_says_where_a_pods_logs_are(lab: &Lab) -> Result<()> {
     let input = json!({"containerNames": {"include": ["where"]}, "excludeLines": ["^1[0-9] "]});
     let spec = json!({
         "inputs": [{"name": "pods", "containers": input}],
-        "processors": [{"drop": {}, "when": {"all": [{"field": "message", "matches": "^[1-5] "}]}}],
+        "processors": [{"drop": {}, "when": {"all": [{"field": "message", "matches": "^(2[6-9]|30) "}]}}],
     });
     let mut scene = Scene::start(lab, "where", DEAD_BROKER, spec)?;
     let by_label =
