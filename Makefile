@@ -4,7 +4,7 @@
 export SPOOLSHIP_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spoolship
 export CARGO_TARGET_DIR ?= $(SPOOLSHIP_CACHE)/target
 
-.PHONY: help demo test test-cluster soak image generate claim-build-folder
+.PHONY: help demo test test-cluster soak bench image generate claim-build-folder
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s%s\n", $$1, $$2}' Makefile
@@ -24,6 +24,9 @@ test-cluster: image ## Run only the cluster suite, or with ONLY=WORD the tests s
 soak: ## Run the long crash, power-cut and full-disk tests; needs root and 13 GiB of disk
 	@scripts/soak.sh
 
+bench: ## Measure the agent beside other shippers; ONLY=WORD picks, QUICK=1 tries out; needs root
+	@scripts/bench.sh $(if $(QUICK),--quick) $(ONLY)
+
 image: ## Build target/image.tar, tagged localhost/spoolship:dev
 	@scripts/image.sh
 
@@ -31,7 +34,7 @@ generate: ## Regenerate the CRD from the Rust types
 	cargo run -p spoolship-crds --example crdgen
 
 # Cargo tells sources apart by time, not by checkout, and would run another clone's newer build.
-demo test test-cluster soak image generate: claim-build-folder
+demo test test-cluster soak bench image generate: claim-build-folder
 claim-build-folder:
 	@mkdir -p "$(CARGO_TARGET_DIR)"
 	@if [ "$$(cat "$(CARGO_TARGET_DIR)/checkout" 2>/dev/null)" != "$(CURDIR)" ]; then \

@@ -67,6 +67,8 @@ check_go() (
   for module in e2e/lab/lumber e2e/lab/rabbitmq/client; do
     (cd "$module" && ! gofmt -l . | grep . && CGO_ENABLED=0 go vet .) || exit
   done
+  # Vetting the Collector would download and compile all of it.
+  ! gofmt -l e2e/bench/otelcol | grep .
 )
 
 check_python() {

@@ -28,5 +28,8 @@ export RABBITMQ_DIR=$SPOOLSHIP_CACHE/debian-rabbitmq
 AMQP_CLIENT_DIR=$SPOOLSHIP_CACHE/amqp-client-$(cat "$(dirname "${BASH_SOURCE[0]}")"/rabbitmq/client/{go.mod,main.go} | sha256sum | cut -c-12)
 export AMQP_CLIENT_DIR
 LUMBER_DIR=$SPOOLSHIP_CACHE/lumber-$(cat "$(dirname "${BASH_SOURCE[0]}")"/lumber/{go.mod,main.go} | sha256sum | cut -c-12)
+export PEERS_DIR=$SPOOLSHIP_CACHE/debian-peers
+OTELCOL_DIR=$SPOOLSHIP_CACHE/otelcol-$(cat "$(dirname "${BASH_SOURCE[0]}")"/../bench/otelcol/{go.mod,main.go} | sha256sum | cut -c-12)
+export OTELCOL_DIR
 
 export PATH=$LINTERS_DIR/bin:$SERVERS_DIR/bin:$LUMBER_DIR:$DEBIAN_DIR/bin:$DEBIAN_DIR/usr/bin:$DEBIAN_DIR/usr/sbin:$PATH:/usr/sbin:/sbin

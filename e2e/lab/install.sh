@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Installs what the tests need, or says what is missing. Running it again does nothing.
 #
-#   install.sh [--check] [build|linters|image|lab]...     default: all
+#   install.sh [--check] [build|linters|image|lab|bench]...     default: all but bench
 #
 #   build     pkg-config and OpenSSL's headers, from Debian
 #   linters   Helm 3 and 4, ShellCheck and Ruff, from conda-forge; needs no root
 #   image     buildah and CA certificates, from Debian
 #   lab       Kubernetes, Prometheus, promtool, Helm, Kafka, OpenSearch, RabbitMQ, go-lumber, and
 #             tools for networks and file systems
+#   bench     the lab, and what the benchmark compares with: kcat, rsyslog and an OpenTelemetry Collector
 #
 # --check installs nothing. Exit 3 means that something is missing, which standard output names.
 set -euo pipefail
@@ -19,6 +20,7 @@ here=$(dirname "$(realpath "$0")")
 UNPACKED_PACKAGES=(etcd-server containerd runc containernetworking-plugins busybox-static)
 RABBITMQ_PACKAGES=(rabbitmq-server
   erlang-{base,asn1,crypto,eldap,inets,mnesia,os-mon,parsetools,public-key,runtime-tools,ssl,syntax-tools,tools,xmerl})
+PEER_PACKAGES=(kcat rsyslog rsyslog-kafka librdkafka1 libyajl2 libestr0 libfastjson4 liblognorm5 libsasl2-2)
 
 check_only=false
 missing=()
@@ -174,11 +176,21 @@ lab() {
   rabbitmq
 }
 
+bench() {
+  lab
+  unpacked_packages "$PEERS_DIR" "${PEER_PACKAGES[@]}"
+  [ ! -e "$OTELCOL_DIR/.complete" ] || return 0
+  system_packages go=golang-go
+  can_install "the OpenTelemetry Collector" go || return 0
+  (cd "$here/../bench/otelcol" && CGO_ENABLED=0 go build -buildvcs=false -o "$OTELCOL_DIR/otelcol" .) >&2
+  touch "$OTELCOL_DIR/.complete"
+}
+
 groups=()
 for argument; do
   case $argument in
     --check) check_only=true ;;
-    build | linters | image | lab) groups+=("$argument") ;;
+    build | linters | image | lab | bench) groups+=("$argument") ;;
     *) sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2 ;;
   esac
 done
@@ -195,6 +207,7 @@ for group in "${groups[@]}"; do
     linters) linters ;;
     image) image ;;
     lab) lab ;;
+    bench) bench ;;
   esac
 done
 if [ ${#missing[@]} -gt 0 ]; then

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# One OpenSearch node on the lab's hub, at 127.0.0.1:9200. It takes requests of up to 256 KiB.
+# One OpenSearch node on the lab's hub, at 127.0.0.1:9200. It takes requests of up to 256 KiB, or
+# LAB_OPENSEARCH_MAX_REQUEST.
 #
 #   opensearch.sh start    start it if it is down; indices outlive a stop
 #   opensearch.sh stop     shut it down
@@ -12,7 +13,8 @@ FOLDER=$LAB/opensearch
 # So it sees FOLDER here, in a mount namespace of its own.
 INSIDE=/mnt
 SERVER=program/libexec/opensearch
-SETTINGS=(discovery.type=single-node network.host=127.0.0.1 http.max_content_length=256kb
+SETTINGS=(discovery.type=single-node network.host=127.0.0.1
+  "http.max_content_length=${LAB_OPENSEARCH_MAX_REQUEST:-256kb}"
   "path.data=$INSIDE/data" "path.logs=$INSIDE/logs"
   cluster.routing.allocation.disk.threshold_enabled=false)
 

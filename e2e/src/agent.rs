@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::prometheus::http_client;
+use crate::usage::Usage;
 use crate::{command, repository};
 
 /// Only a failing test waits this long.
@@ -192,11 +193,12 @@ impl Agent {
         Ok(status.last_error(output).into())
     }
 
+    pub fn usage(&self) -> Usage {
+        Usage(self.process.id())
+    }
+
     pub fn peak_resident_bytes(&self) -> Result<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kib = peak.context("no VmHWM")?.trim_end_matches("kB").trim();
-        Ok(kib.parse::<u64>()? * 1024)
+        self.usage().peak_resident_bytes()
     }
 
     /// Sends SIGKILL, and does not wait.

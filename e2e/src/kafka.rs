@@ -157,7 +157,7 @@ pub fn count_records(broker: &str, topic: &str) -> Result<i64> {
     Ok(end_offsets(&consumer(broker)?, topic)?.values().sum())
 }
 
-fn consumer(broker: &str) -> Result<BaseConsumer> {
+pub fn consumer(broker: &str) -> Result<BaseConsumer> {
     let consumer = ClientConfig::new()
         .set("bootstrap.servers", broker)
         // librdkafka wants a group even to assign partitions by hand. None is joined.
@@ -170,7 +170,7 @@ fn consumer(broker: &str) -> Result<BaseConsumer> {
     Ok(consumer)
 }
 
-fn end_offsets(consumer: &BaseConsumer, topic: &str) -> Result<Offsets> {
+pub fn end_offsets(consumer: &BaseConsumer, topic: &str) -> Result<Offsets> {
     let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT)?;
     let mut ends = BTreeMap::new();
     for partition in metadata.topics().iter().flat_map(|t| t.partitions()) {

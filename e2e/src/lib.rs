@@ -21,6 +21,7 @@ pub mod quickstart;
 pub mod standalone;
 pub mod suite;
 pub mod traffic;
+pub mod usage;
 pub mod wait;
 pub mod workload;
 

@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -16,7 +17,7 @@ mod arrivals;
 mod messages;
 
 pub use arrivals::{Arrivals, Count};
-pub use messages::Format;
+use messages::Format;
 
 /// The lines that go to a file in one write, at most.
 const LINES_PER_WRITE: u64 = 1000;
@@ -164,6 +165,16 @@ impl Pod {
         (self.file, self.file_bytes) = (File::create_new(live)?, 0);
         Ok(())
     }
+}
+
+/// The body of a request to the `http` input: an object for each of these numbers.
+pub fn json_lines(numbers: Range<u64>, rng: &mut Rng) -> Result<String> {
+    let mut body = String::new();
+    for number in numbers {
+        Format::Json.write_message(&mut body, number, Timestamp::now(), rng)?;
+        body.push('\n');
+    }
+    Ok(body)
 }
 
 fn compress(plain: &Path) -> Result<PathBuf> {

@@ -1,0 +1,3 @@
+env:
+  STORAGE: filesystem
+  POSITIONS_SYNC: full

@@ -1,0 +1,3 @@
+env:
+  STORAGE: memory
+  POSITIONS_SYNC: "off"

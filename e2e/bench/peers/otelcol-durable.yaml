@@ -1,0 +1,2 @@
+extensions:
+  file_storage: {directory: "${DATA}", fsync: true}
