@@ -26,4 +26,5 @@ soak -p spoolship-spool --test spool -- --nocapture
 step scripts/check-syncs.sh
 soak -p spoolship --bin spoolship model::
 soak --workspace --test disks
+soak --workspace --test destinations soak::
 echo "The soak passed in $((SECONDS / 60))m$((SECONDS % 60))s."

@@ -208,6 +208,11 @@ impl Agent {
 
     /// Sends SIGTERM, and expects exit 0.
     pub fn stop(mut self) -> Result<()> {
+        self.terminate()
+    }
+
+    /// Like [`Self::stop`], for an agent that is about to be replaced.
+    pub fn terminate(&mut self) -> Result<()> {
         kill_process(Pid::from_child(&self.process), Signal::TERM)?;
         let (code, _) = self.exit()?;
         ensure!(code == Some(0), "the agent stopped with exit {code:?}");

@@ -133,6 +133,11 @@ pub fn seeded_rng() -> Result<Rng> {
     Ok(Rng::with_seed(seed))
 }
 
+/// Whether `make soak` asks for the long tests.
+pub fn is_soak() -> bool {
+    env::var("SPOOLSHIP_SOAK").is_ok_and(|value| value == "1")
+}
+
 /// Not in `/tmp`, which may be memory.
 pub fn scratch_folder() -> Result<TempDir> {
     let parent = env::var_os("TMPDIR").unwrap_or("/var/tmp".into());

@@ -18,6 +18,7 @@ mod kafka_input;
 mod logstash;
 mod opensearch;
 mod senders;
+mod soak;
 
 #[rustfmt::skip]
 const MODULES: &[(&str, &[Test])] = &[
@@ -45,7 +46,9 @@ const MODULES: &[(&str, &[Test])] = &[
 fn main() -> ExitCode {
     // The agent is built first, since Cargo may need the machine's own network.
     let start = || agent::program().and_then(|_| Lab::start_bare());
-    let trials = suite::sharing_lab(MODULES, start, |lab, (_, test)| {
+    let mut modules = MODULES.to_vec();
+    modules.extend(suite::is_soak().then_some(("soak", soak::TESTS)));
+    let trials = suite::sharing_lab(&modules, start, |lab, (_, test)| {
         lab.on_network(|| test(lab))
     });
     suite::run("destinations", &[Need::Root, Need::LabPrograms], trials)

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use libtest_mimic::Trial;
-use spoolship_e2e::suite::{self, Need, scratch_folder, seeded_rng, trial};
+use spoolship_e2e::suite::{self, Need, is_soak, scratch_folder, seeded_rng, trial};
 
 use volume::{BTRFS, EXT3, EXT4, FileSystem, XFS};
 
@@ -94,8 +94,4 @@ fn enter_mount_namespace() -> std::io::Result<()> {
         .arg(env::current_exe()?)
         .args(env::args_os().skip(1));
     Err(unshare.env(IN_NAMESPACE, "1").exec())
-}
-
-fn is_soak() -> bool {
-    env::var("SPOOLSHIP_SOAK").is_ok_and(|value| value == "1")
 }
