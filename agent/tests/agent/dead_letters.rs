@@ -165,6 +165,27 @@ fn purges_are_counted_and_the_figures_survive_a_kill() {
 }
 
 #[test]
+fn a_purge_can_be_held_to_the_letters_that_were_counted() {
+    let sandbox = Sandbox::rejecting(GIVES_UP, "", 2);
+    sandbox.run_once();
+    let plan = sandbox.expect_exit(0, "dead-letters purge --dry-run --data-dir data -o json");
+    let plan: Value = serde_json::from_slice(&plan.stdout).unwrap();
+    assert_eq!(plan["letters"], json!({"out": {"gave_up": 2}}));
+    sandbox.append("logs/a.log", "later\n");
+    sandbox.run_once();
+
+    let _agent = sandbox.start_with_store();
+    let refusal = sandbox.letters_error(1, "purge --at-most 2");
+    assert!(refusal.contains("3 dead letters match"), "{refusal}");
+    let counted = format!(
+        "purge --at-most 2 --until {}",
+        plan["until"].as_str().unwrap()
+    );
+    assert_eq!(sandbox.letters(0, &counted), [json!({"purged": 2})]);
+    assert_eq!(messages(&sandbox.dead_events()), ["later"]);
+}
+
+#[test]
 fn a_store_that_cannot_be_opened_stops_no_collection_and_is_tried_again() {
     let sandbox = Sandbox::new(FILES, GIVES_UP);
     sandbox.write("data/dead-letters", "");

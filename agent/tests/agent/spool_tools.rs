@@ -113,6 +113,25 @@ fn dump_selects_by_output_time_and_count_and_matches_delivery() {
 }
 
 #[test]
+fn dump_selects_by_namespace_and_pod() {
+    let sandbox = Sandbox::new(CONTAINERS, TO_FILE);
+    let pods = ["shop_cart-0_a", "shop_cart-01_b", "bank_cart-0_c"];
+    for (number, pod) in pods.iter().enumerate() {
+        sandbox.write(&format!("pods/{pod}/app/0.log"), cri(number..number + 1));
+    }
+    sandbox.spool_backlog(3);
+    let selected = |options| {
+        let mut lines = messages(&dump(&sandbox, options));
+        lines.sort();
+        lines
+    };
+    assert_eq!(selected("--namespace shop"), ["line 0", "line 1"]);
+    assert_eq!(selected("--pod cart-0"), ["line 0", "line 2"]);
+    assert_eq!(selected("-n bank --pod cart-0 --limit 1"), ["line 2"]);
+    assert!(selected("-n sho").is_empty());
+}
+
+#[test]
 fn the_tools_work_beside_an_agent_that_is_writing_and_deleting() {
     let sandbox = Sandbox::new(FILES, TO_FILE);
     sandbox.configure(

@@ -13,6 +13,7 @@ use crate::operator::pipeline::Pipeline;
 pub mod explain;
 pub mod leader;
 pub mod monitoring;
+pub mod plugin;
 pub mod uninstall;
 
 /// Nothing listens here, so an output that names it fails at once.
