@@ -8,6 +8,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --locked --release --package spoolship --package spoolship-operator \
+        --bin spoolship --bin spoolship-operator \
     && scripts/image-rootfs.sh target/release /rootfs
 
 FROM scratch

@@ -7,7 +7,7 @@ IMAGE=localhost/spoolship:dev
 ARCHIVE=target/image.tar
 
 e2e/lab/install.sh image >&2
-cargo build --locked --release --package spoolship --package spoolship-operator
+cargo build --locked --release --package spoolship --package spoolship-operator --bin spoolship --bin spoolship-operator
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -118,7 +118,7 @@ pub async fn print_lines(
             misses.add(&node.name, absence);
         }
     }
-    let mut results = on_each(nodes, |node| copy(node));
+    let mut results = on_each(nodes, &copy);
     while let Some((node, result)) = results.next().await {
         match result {
             Ok(()) if remaining.get() == 0 => break,

@@ -106,27 +106,25 @@ fn list_names_each_node(lab: &Lab) -> Result<()> {
 }
 
 fn an_interrupt_cancels_a_replay(lab: &Lab) -> Result<()> {
-    // The store's two state files hold a replay's request while it runs.
-    let wait_until_replaying = |expected: bool| {
-        wait_for("the replays to begin or end", || {
-            for node in NODES {
-                let store = lab
-                    .folder()
-                    .join(node)
-                    .join("lib/spoolship/letters/dead-letters");
-                for file in ["state.a", "state.b"] {
-                    let state = fs::read(store.join(file))?;
-                    ensure!(state.windows(5).any(|bytes| bytes == b"stuck") == expected);
-                }
-            }
-            Ok(())
-        })
-    };
     let replay = spawn(lab, "dead-letters replay letters --to stuck --timeout 10m")?;
-    wait_until_replaying(true)?;
+    // A store notes the request of the replay that it begins.
+    wait_for("the replays to begin", || {
+        for node in NODES {
+            let state = "lib/spoolship/letters/dead-letters/state.a";
+            let state = fs::read(lab.folder().join(node).join(state))?;
+            ensure!(String::from_utf8_lossy(&state).contains("stuck"));
+        }
+        Ok(())
+    })?;
     kill_process(innermost(replay.id())?, Signal::INT)?;
     finish(replay)?.expect(1, &["node1, node2: cancelled"])?;
-    wait_until_replaying(false)
+    // One replay runs at a time, so the next shows that the first has ended.
+    wait_for("another replay to get its turn", || {
+        let next = lab.try_plugin("dead-letters replay letters --to stuck --timeout 1s")?;
+        let next = next.expect(1, &["stuck"])?;
+        ensure!(has_row(&next.stdout, "TOTAL 6 0"), "{next:?}");
+        Ok(())
+    })
 }
 
 /// The plugin's own process, under the scripts that started it.

@@ -109,7 +109,7 @@ async fn purge<'a>(
         exec::report(scope.cluster, node, &invocation).await
     };
     let planned = (scope.nodes.iter()).filter(|node| plans.contains_key(&*node.name));
-    let (mut results, mut reports) = (on_each(planned, |node| purge(node)), BTreeMap::new());
+    let (mut results, mut reports) = (on_each(planned, &purge), BTreeMap::new());
     while let Some((node, result)) = results.next().await {
         match result {
             Ok(report) => reports.extend([(&*node.name, report)]),
