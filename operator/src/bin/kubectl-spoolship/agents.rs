@@ -107,7 +107,7 @@ pub fn none_found(cluster: &Cluster, whose: &str, only: Option<&str>) -> Error {
     ))
 }
 
-/// By name. A node that holds a spool is there even if nothing runs on it.
+/// By name. A node is there even if its pod does not run.
 pub async fn find(
     cluster: &Cluster,
     pipeline: &str,
