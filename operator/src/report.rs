@@ -20,6 +20,12 @@ use crate::status::{self, Outcome, ROLLED_OUT, ROLLING_OUT};
 /// The API server's limit.
 const MAX_NOTE_BYTES: usize = 1024;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
 pub async fn status(
     context: &Context,
     pipeline: &DynamicObject,
@@ -52,7 +58,11 @@ pub async fn status(
     if let Some(ready) = status.conditions.first()
         && status::current_reason(pipeline).as_ref() != Some(&ready.reason)
     {
-        publish(context, pipeline, &ready.reason, &ready.message).await;
+        let severity = match ready.reason.as_str() {
+            ROLLED_OUT | ROLLING_OUT => Severity::Normal,
+            _ => Severity::Warning,
+        };
+        event(context, pipeline, severity, &ready.reason, &ready.message).await;
     }
     Ok(())
 }
@@ -62,15 +72,34 @@ pub async fn drift_corrected(context: &Context, pipeline: &DynamicObject, kind: 
     let note = format!(
         "restored {kind} {name}, which had been changed or deleted; edit the pipeline instead"
     );
-    publish(context, pipeline, "DriftCorrected", &note).await;
+    event(
+        context,
+        pipeline,
+        Severity::Warning,
+        "DriftCorrected",
+        &note,
+    )
+    .await;
+}
+
+/// Turns `DataLost` true for a loss that no agent can report, such as a node that went with its
+/// backlog. It publishes no Event.
+pub fn data_lost(context: &Context, pipeline: &DynamicObject, note: &str) {
+    context.fleet.note_loss(&pipeline.name_any(), note);
 }
 
 /// kube's recorder is not used: it folds Events with one reason into a series under the first
 /// message, which would show an old error for a new one.
-async fn publish(context: &Context, pipeline: &DynamicObject, reason: &str, note: &str) {
+pub async fn event(
+    context: &Context,
+    pipeline: &DynamicObject,
+    severity: Severity,
+    reason: &str,
+    note: &str,
+) {
     let name = pipeline.name_any();
     info!(pipeline = name, reason, "{note}");
-    let is_normal = reason == ROLLED_OUT || reason == ROLLING_OUT;
+    let is_normal = severity == Severity::Normal;
     let event = Event {
         metadata: ObjectMeta {
             generate_name: Some(format!("{name}-")),

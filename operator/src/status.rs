@@ -23,6 +23,11 @@ pub enum Outcome {
     Invalid(String),
     Failed(String),
     Applied,
+    /// The pipeline is being deleted, and the message says what that waits for.
+    Deleting {
+        reason: &'static str,
+        message: String,
+    },
 }
 
 /// The part of the stored status that the operator writes. One that cannot be read counts as none.
@@ -66,6 +71,7 @@ pub fn next(
     let (reason, message) = match outcome {
         Outcome::Invalid(problems) => (INVALID_SPEC, problems.replace('\n', "; ")),
         Outcome::Failed(error) => (APPLY_FAILED, error),
+        Outcome::Deleting { reason, message } => (reason, message),
         Outcome::Applied => rollout(daemon_set, current_reason(pipeline).as_deref()),
     };
     let status = if reason == ROLLED_OUT {

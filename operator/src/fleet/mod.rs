@@ -53,6 +53,8 @@ struct State {
     agents: HashMap<String, BTreeMap<String, Agent>>,
     nodes: HashMap<String, NodeInfo>,
     holders: HashMap<String, Arc<Holders>>,
+    /// By pipeline, the last loss that its status does not tell of yet.
+    losses: HashMap<String, String>,
     has_listed_pods: bool,
     has_listed_nodes: bool,
 }
@@ -94,6 +96,10 @@ impl Fleet {
         } else {
             state.holders.insert(pipeline.into(), holders.into());
         }
+    }
+
+    pub fn note_loss(&self, pipeline: &str, note: &str) {
+        self.state().losses.insert(pipeline.into(), note.into());
     }
 
     fn announce(&self, pipeline: &str) {
