@@ -25,6 +25,8 @@ pub fn permissions_are_narrow(lab: &Lab) -> Result<()> {
         ("operator", "create pods --namespace=spoolship", false),
         ("operator", "patch shipperpipelines", false),
         ("operator", "patch nodes", false),
+        ("operator", "update leases/other -n spoolship", false),
+        ("operator", "create leases --namespace=kube-system", false),
         ("agent", "watch pods --all-namespaces", true),
         ("agent", "list namespaces", true),
         ("agent", "watch namespaces", true),
