@@ -39,7 +39,7 @@ case ${1:-}/$# in
   stop/1) require_lab; stop_server kafka TERM ;;
   topic/[34])
     require_lab
-    tool org.apache.kafka.tools.TopicCommand --bootstrap-server $BROKER --create --if-not-exists \
+    tool org.apache.kafka.tools.TopicCommand --bootstrap-server $HUB:9094 --create --if-not-exists \
       --topic "$2" --partitions "$3" ${4:+--config "$4"}
     ;;
   partitions/[12]) usage ;;
