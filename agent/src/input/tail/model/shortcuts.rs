@@ -8,7 +8,8 @@ use std::time::{Duration, SystemTime};
 use fastrand::Rng;
 
 use super::agent::Agent;
-use crate::input::tail::{LONGEST_TICK, POLLING_LINGERS, RESCAN};
+use crate::input::tail::looking::{POLLING_LINGERS, RESCAN};
+use crate::input::tail::run::LONGEST_TICK;
 
 const A: &str = "pods/shop_a_1/app";
 const B: &str = "pods/shop_b_2/app";

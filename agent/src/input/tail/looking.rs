@@ -1,0 +1,143 @@
+//! Decides where to look for changes: by notification, by polling, and by the periodic rescan.
+
+use std::time::{Duration, Instant};
+
+use spoolship_spool::Result;
+
+use super::discovery::list_log_folder;
+use super::watcher::{Change, Target};
+use super::{Tailer, limits};
+
+/// A busy container is polled until it has been quiet for this long.
+pub(super) const POLLING_LINGERS: Duration = Duration::from_millis(300);
+/// The safety net under file notification, and its stand-in where there is none.
+pub(super) const RESCAN: Duration = Duration::from_secs(5);
+const BLIND_RESCAN: Duration = Duration::from_millis(500);
+
+impl Tailer {
+    /// Learns what has changed on disk. Returns whether to look again in a tick.
+    pub(super) fn discover(&mut self) -> Result<bool> {
+        let now = self.context.now;
+        let (mut is_busy, overflowed) = self.take_notifications();
+        if overflowed || self.rescan_at().is_some_and(|at| at <= now) {
+            self.begin_rescan(overflowed || self.watcher.has_blind_spots);
+        }
+        let generation = self
+            .context
+            .pods
+            .as_ref()
+            .map_or(0, |pods| pods.generation());
+        let pods_changed = std::mem::replace(&mut self.pods_generation, generation) != generation;
+
+        let Self {
+            selection,
+            sources,
+            watcher,
+            context,
+            ..
+        } = self;
+        self.pod_folders.scan(selection, sources, watcher, context);
+        for source in sources.values_mut() {
+            if pods_changed {
+                source.reconsider(selection, context);
+            }
+            if source.is_polled {
+                (source.touched, is_busy) = (true, true);
+                if source.is_quiet_for(POLLING_LINGERS, now) {
+                    watcher.watch(source.key.path(), Target::Source(source.key.clone()));
+                    source.is_polled = false;
+                }
+            }
+            if source.touched {
+                source.refresh(now);
+            }
+            match (source.needs_listing, &source.container) {
+                (true, Some(_)) => list_log_folder(source, watcher, context),
+                (true, None) => self.globs.stale = true,
+                (false, _) => {}
+            }
+        }
+        self.globs.scan(selection, sources, watcher, context)?;
+        for source in sources.values_mut() {
+            source.drop_finished_files(context)?;
+        }
+        limits::close_quiet_files(sources, context);
+        Ok(is_busy)
+    }
+
+    /// Returns whether any came, and whether some were dropped.
+    fn take_notifications(&mut self) -> (bool, bool) {
+        let mut overflowed = false;
+        let notified = self.watcher.drain(&mut self.buffer, |change| match change {
+            Change::Unknown => overflowed = true,
+            Change::Written(key) => self
+                .sources
+                .get_mut(key)
+                .into_iter()
+                .for_each(|s| s.touched = true),
+            Change::Muted(key) => {
+                if let Some(source) = self.sources.get_mut(key) {
+                    source.refresh(self.context.now);
+                    (source.is_polled, source.needs_listing) = (true, true);
+                }
+            }
+            Change::Rearranged(Target::Source(key)) => {
+                self.sources
+                    .get_mut(key)
+                    .into_iter()
+                    .for_each(|s| s.needs_listing = true);
+            }
+            Change::Begun(key) => {
+                if let Some(source) = self.sources.get_mut(key) {
+                    (source.needs_listing, source.has_new_file) = (true, true);
+                }
+            }
+            Change::Rearranged(Target::PodRoot) => self.pod_folders.root_changed(),
+            Change::Rearranged(Target::Pod(folder)) => self.pod_folders.pod_changed(folder),
+            Change::Rearranged(Target::GlobFolder) => self.globs.stale = true,
+        });
+        (notified, overflowed)
+    }
+
+    pub(super) fn rescan_at(&self) -> Option<Instant> {
+        let interval = if self.watcher.has_blind_spots {
+            BLIND_RESCAN
+        } else {
+            RESCAN
+        };
+        match self.rescanned_at {
+            None => Some(self.context.now),
+            Some(at) => (!self.context.once).then_some(at + interval),
+        }
+    }
+
+    /// Unless it is `thorough`, kubelet's folders are listed only if their times have changed.
+    fn begin_rescan(&mut self, thorough: bool) {
+        self.rescanned_at = Some(self.context.now);
+        self.watcher.has_blind_spots = false;
+        self.watcher
+            .retain_sources(|key| self.sources.contains_key(key));
+        self.pod_folders.forget_changed(thorough);
+        self.globs.stale = true;
+        for source in self.sources.values_mut() {
+            let stamp = source.folder_stamp.filter(|_| !thorough);
+            match stamp.is_some_and(|stamp| stamp.still_fits(source.key.path())) {
+                true => source.refresh_all(self.context.now),
+                false => source.needs_listing = true,
+            }
+        }
+    }
+
+    /// While nothing is read, a copytruncate must still be met before the next one hides it.
+    pub(super) fn catch_truncations(&mut self) -> Result<()> {
+        let mut plain = self
+            .sources
+            .values_mut()
+            .filter(|s| s.container.is_none() && s.input().is_some());
+        plain.try_for_each(|source| {
+            source
+                .check_for_truncation(false, &mut self.context)
+                .map(drop)
+        })
+    }
+}
