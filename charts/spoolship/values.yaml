@@ -58,6 +58,12 @@ agent:
     # Kubernetes cannot change a class's value: change the name with it.
     value: 1000000
 
+nodeProtection:
+  # Marks a node whose delivery has stalled, so that Cluster Autoscaler and Karpenter leave it alone. Lets the operator patch nodes.
+  enabled: false
+  # The longest that one stall keeps a node marked, in s, m or h. 0s removes all marks: set that before turning this off.
+  maxDuration: 1h
+
 monitoring:
   scrapeAnnotations:
     # Puts prometheus.io/scrape, port and path on all pods, for plain Prometheus. A change rolls the agents.

@@ -19,6 +19,7 @@ use crate::error::{Error, StartError};
 use crate::fleet::{self, Fleet};
 use crate::http;
 use crate::leader::Election;
+use crate::protection::protect_nodes;
 use crate::reconcile::{Context, reconcile};
 use crate::settings::Settings;
 
@@ -94,6 +95,7 @@ async fn act(controller: Controller<DynamicObject>, context: &Arc<Context>) {
         });
     tokio::select! {
         () = reconciles.boxed_local() => {}
+        () = protect_nodes(context) => {}
         () = fleet::watch_cluster(context) => {}
         () = fleet::poll_agents(&context.fleet) => {}
     }

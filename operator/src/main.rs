@@ -13,6 +13,7 @@ mod fleet;
 mod http;
 mod leader;
 mod metrics;
+mod protection;
 mod reconcile;
 mod report;
 mod service;

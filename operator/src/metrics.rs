@@ -12,7 +12,14 @@ use prometheus::{
 
 use crate::status::{self, ROLLED_OUT};
 
-const WRITTEN_RESOURCES: [&str; 5] = ["configmaps", "daemonsets", "events", "services", "status"];
+const WRITTEN_RESOURCES: [&str; 6] = [
+    "configmaps",
+    "daemonsets",
+    "events",
+    "nodes",
+    "services",
+    "status",
+];
 
 pub struct Metrics {
     registry: Registry,

@@ -1,4 +1,5 @@
 use std::net::SocketAddr;
+use std::time::Duration;
 
 /// Runs a DaemonSet of Spoolship agents for each ShipperPipeline.
 #[derive(Clone, Debug, clap::Parser)]
@@ -29,6 +30,10 @@ pub struct Settings {
     /// Annotate the agents' pods with prometheus.io/scrape, port and path
     #[arg(long)]
     pub agent_scrape_annotations: bool,
+    /// Keep autoscalers from a node whose delivery has stalled, for at most this long. 0s only
+    /// removes earlier marks
+    #[arg(long, value_name = "DURATION", value_parser = spoolship_crds::parse_duration)]
+    pub node_protection: Option<Duration>,
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9599")]
     pub listen: SocketAddr,

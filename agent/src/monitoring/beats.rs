@@ -6,7 +6,6 @@ use super::metrics::Factory;
 
 pub struct BeatsMetrics {
     pub closed_connections: IntCounterVec,
-    pub unparsed_events: IntCounterVec,
     pub buffer_bytes: IntGaugeVec,
 }
 
@@ -22,11 +21,6 @@ impl BeatsMetrics {
         );
         Ok(Self {
             closed_connections: make.add(IntCounterVec::new(closed, &["input", "reason"]))?,
-            unparsed_events: make.counters(
-                "spoolship_beats_unparsed_events_total",
-                "input",
-                "Events, and pieces of oversize ones, that were read as text and not as an object.",
-            )?,
             buffer_bytes: make.add(IntGaugeVec::new(buffer, &["input"]))?,
         })
     }

@@ -105,7 +105,7 @@ impl Metrics {
             input_unparsed_events: make.counters(
                 "spoolship_input_unparsed_records_total",
                 "input",
-                "A broker's records that could not be decoded, and were kept as they came.",
+                "Records of a kafka or beats input that could not be decoded, and were kept as text.",
             )?,
             input_filtered_events: make.counters(
                 "spoolship_input_filtered_events_total",

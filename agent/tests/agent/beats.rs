@@ -86,7 +86,7 @@ fn fields_are_kept_and_what_is_no_object_becomes_text() {
         assert_eq!(event["log"]["flags"], json!(["unparsed"]));
         assert!(event["host"]["name"].is_string());
     }
-    assert_eq!(agent.metric("spoolship_beats_unparsed_events_total"), 4.0);
+    assert_eq!(agent.metric("spoolship_input_unparsed_records_total"), 4.0);
 }
 
 #[test]

@@ -81,6 +81,9 @@ spec:
             {{- with .Values.agent.priorityClass.name }}
             - --agent-priority-class={{ . }}
             {{- end }}
+            {{- if .Values.nodeProtection.enabled }}
+            - --node-protection={{ .Values.nodeProtection.maxDuration }}
+            {{- end }}
             {{- if $scrape }}
             - --agent-scrape-annotations
             {{- end }}

@@ -31,6 +31,12 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
+  {{- if .Values.nodeProtection.enabled }}
+  # To mark a node whose delivery has stalled. RBAC cannot limit this to annotations.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -14,6 +14,7 @@ pub mod explain;
 pub mod leader;
 pub mod monitoring;
 pub mod plugin;
+pub mod protection;
 pub mod uninstall;
 
 /// Nothing listens here, so an output that names it fails at once.

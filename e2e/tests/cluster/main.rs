@@ -27,6 +27,7 @@ const MODULES: &[(&str, &[Test])] = &[
     ("backlog::explain", backlog::explain::TESTS),
     ("backlog::leader", backlog::leader::TESTS),
     ("backlog::monitoring", backlog::monitoring::TESTS),
+    ("backlog::protection", backlog::protection::TESTS),
     ("backlog::plugin", backlog::plugin::TESTS),
     ("backlog::uninstall", backlog::uninstall::TESTS),
 ];

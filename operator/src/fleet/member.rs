@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use spoolship_crds::{PIPELINE_LABEL, ROLE_LABEL, role};
 
 use crate::build::CONFIG_LABEL;
+use crate::protection::Protection;
 use crate::status::shorten;
 
 const MAX_TROUBLE_BYTES: usize = 300;
@@ -51,6 +52,7 @@ pub struct Member {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeInfo {
+    pub protection: Protection,
     pub uid: String,
     pub is_ready: bool,
 }
@@ -93,6 +95,7 @@ impl NodeInfo {
         let conditions = node.status.as_ref().and_then(|s| s.conditions.as_ref());
         let mut conditions = conditions.into_iter().flatten();
         Self {
+            protection: Protection::of(node.annotations()),
             uid: node.uid().unwrap_or_default(),
             is_ready: conditions.any(|c| c.type_ == "Ready" && c.status == "True"),
         }

@@ -4,12 +4,14 @@ mod member;
 mod poll;
 mod watch;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use jiff::Timestamp;
 use spoolship_crds::report::AgentReport;
+
+use crate::protection::Protection;
 
 pub use member::{Member, NodeInfo, Phase, Role};
 pub use poll::poll_agents;
@@ -81,6 +83,25 @@ impl Fleet {
 
     pub fn node(&self, name: &str) -> Option<NodeInfo> {
         self.state().nodes.get(name).cloned()
+    }
+
+    pub fn protections(&self) -> Vec<(String, Protection)> {
+        let state = self.state();
+        let nodes = state.nodes.iter();
+        nodes
+            .map(|(name, node)| (name.clone(), node.protection))
+            .collect()
+    }
+
+    /// Those that have a pod or a spool.
+    pub fn pipeline_names(&self) -> BTreeSet<String> {
+        let state = self.state();
+        state
+            .agents
+            .keys()
+            .chain(state.holders.keys())
+            .cloned()
+            .collect()
     }
 
     /// The nodes whose spool is not known to be drained, whether or not a pod runs there.

@@ -112,7 +112,7 @@ impl Server {
             timeout: spec.timeout(),
             buffer: Buffer::new(metrics.buffer_bytes.with_label_values(&[name])),
             builder: RefCell::new(builder),
-            unparsed_events: metrics.unparsed_events.with_label_values(&[name]),
+            unparsed_events: surroundings.status().unparsed.clone(),
             warnings: RefCell::default(),
             surroundings,
         }
