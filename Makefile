@@ -30,7 +30,7 @@ bench: ## Measure the agent beside other shippers; ONLY=WORD picks, QUICK=1 trie
 image: ## Build target/image.tar, tagged localhost/spoolship:dev
 	@scripts/image.sh
 
-generate: ## Regenerate the CRD from the Rust types
+generate: ## Regenerate the CRD and docs/reference
 	cargo run -p spoolship-crds --example crdgen
 
 # Cargo tells sources apart by time, not by checkout, and would run another clone's newer build.

@@ -24,6 +24,7 @@ pub use crd::crd_yaml;
 pub use globs::{GlobError, compile_globs, fixed_folder};
 pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest};
 pub use regexes::{RegexError, compile_regex, compile_regex_set};
+pub use schema::spec_schema;
 pub use spec::*;
 pub use status::{AgentCounts, ShipperPipelineStatus};
 pub use template::{TemplateError, TemplatePart, is_template, parse_template};

@@ -1,6 +1,7 @@
 //! Whole manifests: the table of cases, the examples, the docs and the generated CRD.
 
 mod cases;
+mod docs;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -165,22 +166,6 @@ fn every_example_is_valid_where_it_is_meant_to_run() {
             !path.ends_with("local.yaml"),
             "{path:?}"
         );
-    }
-}
-
-#[test]
-fn the_manifests_in_the_docs_are_valid() {
-    for (path, opening, closing) in [
-        ("docs/pipeline.md", "```yaml\n", "```"),
-        ("docs/processors.md", "```yaml\n", "```"),
-        ("charts/spoolship/templates/NOTES.txt", "<<EOF\n", "EOF"),
-    ] {
-        let text = fs::read_to_string(in_repository(path)).unwrap();
-        assert!(text.contains(opening), "{path} has no manifest");
-        for block in text.split(opening).skip(1) {
-            let pipeline = parse_manifest(block.split_once(closing).unwrap().0).unwrap();
-            pipeline.validate_in_cluster().unwrap();
-        }
     }
 }
 

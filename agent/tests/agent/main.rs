@@ -8,6 +8,7 @@ mod bulk_server;
 mod certificates;
 mod command_line;
 mod containers;
+mod cutover;
 mod dead_letters;
 mod elasticsearch;
 mod explain;

@@ -11,6 +11,7 @@ use spoolship_e2e::suite::{self, Need, Test};
 mod admission;
 mod backlog;
 mod collect;
+mod docs;
 mod events;
 mod job;
 mod kafka_output;
@@ -21,6 +22,7 @@ mod operator;
 const MODULES: &[(&str, &[Test])] = &[
     ("main_job", main_job::TESTS),
     ("admission", admission::TESTS),
+    ("docs", docs::TESTS),
     ("operator", operator::TESTS),
     ("kafka_output", kafka_output::TESTS),
     ("collect", collect::TESTS),
