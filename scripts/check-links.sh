@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 anchors() { sed -n 's/^#\+ //p' "$1" | tr '[:upper:] ' '[:lower:]-' | tr -cd 'a-z0-9_\n-'; }
 
 status=0
-for page in README.md docs/*.md; do
+for page in README.md docs/*.md docs/*/*.md; do
   while read -r link; do
     file=${link%%#*} anchor=
     [[ $link != *#* ]] || anchor=${link#*#}
@@ -15,6 +15,6 @@ for page in README.md docs/*.md; do
       echo "$page: broken link $link" >&2
       status=1
     fi
-  done < <(grep -oP '\]\(\K(?!https?:)[^) ]+(?=\))' "$page")
+  done < <(grep -oP '\]\(\K(?!https?:)[^) []+(?=\))' "$page")
 done
 exit $status

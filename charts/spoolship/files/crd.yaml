@@ -828,7 +828,7 @@ spec:
                     - message: 'labels under spoolship.dev/, controller-revision-hash and pod-template-generation are set for you: use another key'
                       rule: self.all(key, !key.startsWith('spoolship.dev/') && key != 'controller-revision-hash' && key != 'pod-template-generation')
                   priorityClassName:
-                    description: 'Default: the class that the chart creates. The empty string means none.'
+                    description: 'The pods'' priority class. The empty string means none. Default: the chart''s.'
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
@@ -942,6 +942,13 @@ spec:
                     - DropOldest
                     type: string
                 type: object
+              deletionPolicy:
+                description: 'What deleting the pipeline does with each node''s spool. Drain delivers it and then removes it, Retain leaves it for a pipeline of the same name, and Discard removes it undelivered. It can be changed during a deletion. Default: Drain.'
+                enum:
+                - Drain
+                - Retain
+                - Discard
+                type: string
               inputs:
                 description: Where events come from. The first input that matches a file reads it.
                 items:

@@ -35,6 +35,9 @@ pub fn kind(schema: &Value, object: &str) -> String {
     if let Some(choices) = schema["enum"].as_array() {
         return choices.iter().map(code).collect::<Vec<_>>().join(", ");
     }
+    if schema["$ref"] == "#/definitions/duration" {
+        return "duration".into();
+    }
     let values = &schema["additionalProperties"];
     match schema["type"].as_str() {
         Some("array") => format!("list of {}", kind(&schema["items"], object)),
@@ -42,7 +45,13 @@ pub fn kind(schema: &Value, object: &str) -> String {
         Some("object") => object.into(),
         Some(plain) => plain.into(),
         None if schema["x-kubernetes-int-or-string"] == true => "integer or string".into(),
-        None => "any".into(),
+        None => match schema["anyOf"].as_array() {
+            Some(choices) => {
+                let kinds: Vec<_> = choices.iter().map(|c| kind(c, object)).collect();
+                kinds.join(" or ")
+            }
+            None => schema.get("const").map_or("any".into(), code),
+        },
     }
 }
 

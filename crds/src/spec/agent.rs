@@ -39,7 +39,7 @@ pub struct AgentSpec {
     /// Requests and limits. Default: requests of 50m CPU and 64Mi memory, and no limits.
     #[serde(skip_serializing_if = "is_default")]
     pub resources: Resources,
-    /// Default: the class that the chart creates. The empty string means none.
+    /// The pods' priority class. The empty string means none. Default: the chart's.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = text(formats::OBJECT_NAME_OR_EMPTY))]
     pub priority_class_name: Option<String>,

@@ -39,7 +39,7 @@ fn a_stalled_node_is_marked_for_a_bounded_time(lab: &Lab) -> Result<()> {
 /// The first node has a mark of someone else's throughout.
 fn stall_twice(lab: &Lab) -> Result<()> {
     configure(lab, true, "1h")?;
-    let spec = Scene::spec(NAME, DEAD_BROKER, json!({}));
+    let spec = Scene::spec(NAME, DEAD_BROKER, json!({"deletionPolicy": "Discard"}));
     let pipeline = Pipeline::create(lab, NAME, spec.clone())?;
     let write_on = |node: &str| {
         let mut writers = workload::start_pod(lab, &format!("{NAME}-{node}"), node, &[NAME])?;
