@@ -81,8 +81,7 @@ pub fn embedded(page: &str) -> Vec<(usize, String)> {
         let body = lines.by_ref().map(|(_, line)| line);
         let body = body.take_while(|line| line.trim() != end);
         let body: Vec<_> = body.map(|line| line.get(indent..).unwrap_or("")).collect();
-        // The quickstart's one variable.
-        found.push((number, body.join("\n").replace("$BROKER", "kafka:9092")));
+        found.push((number, body.join("\n")));
     }
     found
 }

@@ -18,7 +18,7 @@ const OUTSIDE_A_CLUSTER: [&str; 2] = ["examples/local.yaml:", "docs/outputs/file
 #[test]
 fn every_pipeline_is_valid_and_no_yaml_is_unplaced() {
     let blocks = blocks::all();
-    for source in ["README.md", "docs/inputs/", "examples/", "charts/"] {
+    for source in ["docs/pipeline.md", "docs/inputs/", "examples/", "charts/"] {
         let mut places = blocks.iter().map(|block| &block.place);
         assert!(places.any(|p| p.starts_with(source)), "none in {source}");
     }
