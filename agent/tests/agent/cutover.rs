@@ -41,11 +41,13 @@ fn since_leaves_no_gap_and_repeats_only_the_overlap() {
 fn start_at_end_leaves_no_gap_if_the_old_shipper_stops_last() {
     let at_end = "files: {paths: ['logs/*.log'], startAt: End}";
     let (old, new) = shippers("logs", "files: {paths: ['logs/*.log']}", at_end);
-    old.write("logs/app.log", plain(&numbered(0..2000)));
+    old.write("logs/quiet.log", plain(&numbered(0..1000)));
+    old.run_once();
+    old.write("logs/app.log", plain(&numbered(1000..2000)));
     let old_agent = old.start();
     old.wait_for_messages(&numbered(0..2000));
 
-    let _agent = new.start();
+    let agent = new.start();
     let mut written = 2000;
     wait_until("the new shipper delivers from the file", || {
         old.append("logs/app.log", plain(&numbered(written..written + 1)));
@@ -59,4 +61,10 @@ fn start_at_end_leaves_no_gap_if_the_old_shipper_stops_last() {
     let first = new.messages()[0].replace("line ", "").parse().unwrap();
     assert!((2000..written).contains(&first), "it began at {first}");
     new.wait_for_messages(&numbered(first..written + 1000));
+
+    // Without `startAt`, not even a file that has been quiet throughout is read again.
+    agent.terminate();
+    new.configure("[{name: in, files: {paths: ['logs/*.log']}}]", TO_FILE, "");
+    new.run_once();
+    assert_eq!(new.messages(), numbered(first..written + 1000));
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use spoolship_e2e::command::output;
 use spoolship_e2e::lab::{Lab, OPERATOR_NAMESPACE};
 use spoolship_e2e::{quickstart, repository};
@@ -60,7 +60,12 @@ fn check(lab: &Lab, block: &Block) -> Result<String> {
             lab.helm(&["template", &chart.to_string_lossy(), "--values", &path])
         }
         Kind::ScrapeConfigs => {
-            let jobs: Value = serde_yaml::from_str(&block.text)?;
+            let mut jobs: Vec<Map<String, Value>> = serde_yaml::from_str(&block.text)?;
+            // Debian builds promtool without Kubernetes discovery.
+            for job in &mut jobs {
+                let discovery = job.remove("kubernetes_sd_configs");
+                ensure!(discovery.is_none_or(|d| d == json!([{"role": "pod"}])));
+            }
             fs::write(&file, json!({"scrape_configs": jobs}).to_string())?;
             let check = r#". e2e/lab/env.sh && "$PROMTOOL_DIR/usr/bin/promtool" check config "$0""#;
             output(lab.command("bash").args(["-c", check, &path]))

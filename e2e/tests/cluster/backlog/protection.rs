@@ -26,7 +26,7 @@ fn a_stalled_node_is_marked_for_a_bounded_time(lab: &Lab) -> Result<()> {
     lab.kubectl(&["annotate", "node", NODES[0], &format!("{KARPENTER}=true")])?;
     let outcome = stall_twice(lab);
     configure(lab, false, "1h")?;
-    lab.kubectl(&["annotate", "node", NODES[0], &format!("{KARPENTER}-")])?;
+    lab.kubectl(&["annotate", "nodes", "--all", &format!("{KARPENTER}-")])?;
     let pods = NODES.map(|node| format!("{NAME}-{node}"));
     let mut delete = vec!["delete", "pod", "--wait=false", "--ignore-not-found"];
     delete.extend(["--namespace", workload::NAMESPACE]);
@@ -58,13 +58,18 @@ fn stall_twice(lab: &Lab) -> Result<()> {
     wait_for_keys(lab, NODES[1], &[AUTOSCALER, KARPENTER, RECORD])?;
     let marked = annotations(lab, NODES[1])?;
     ensure!(marked[AUTOSCALER] == "true" && marked[KARPENTER] == "true");
+    // An administrator comes to want one of the marks too.
+    let metadata = json!({"name": NODES[1], "annotations": {KARPENTER: "true"}});
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata});
+    let apply = ["apply", "--server-side", "--filename=-"];
+    lab.kubectl_with_input(&apply, &node.to_string())?;
     // New operators, which have only the node to tell them of this stall.
     configure(lab, true, "1s")?;
-    wait_for_keys(lab, NODES[1], &[RECORD])?;
+    wait_for_keys(lab, NODES[1], &[KARPENTER, RECORD])?;
     ensure!(annotations(lab, NODES[1])?[RECORD] == "expired");
 
     drop(pipeline);
-    wait_for_keys(lab, NODES[1], &[])?;
+    wait_for_keys(lab, NODES[1], &[KARPENTER])?;
     wait_for_keys(lab, NODES[0], &[KARPENTER])
 }
 
