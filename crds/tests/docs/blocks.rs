@@ -10,10 +10,13 @@ const INPUTS: &str = "inputs: [{name: in, containers: {}}]";
 const OUTPUTS: &str = "outputs: [{name: out, kafka: {brokers: ['unused:1'], topic: unused}}]";
 const OUTPUT: &str = "outputs:\n- name: out";
 const INPUT: &str = "inputs:\n- name: in";
+const OUTSIDE_A_CLUSTER: [&str; 2] = ["examples/local.yaml", "docs/outputs/file.md"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Pipeline,
+    /// For `spoolship run` alone.
+    LocalPipeline,
     Object,
     ChartValues,
     ScrapeConfigs,
@@ -39,13 +42,17 @@ pub fn all() -> Vec<Block> {
         let page = fs::read(&file).expect("a readable file");
         let page = String::from_utf8_lossy(&page);
         let name = file.strip_prefix(&root).unwrap_or(&file).display();
+        let is_local = OUTSIDE_A_CLUSTER.iter().any(|path| file.ends_with(path));
         let found = match file.extension() {
             Some(extension) if extension == "yaml" => vec![(1, page.to_string())],
             _ => embedded(&page),
         };
         for (line, documents) in found {
             for document in documents.split("\n---\n") {
-                let (kind, text) = place(document, &values);
+                let (kind, text) = match place(document, &values) {
+                    (Kind::Pipeline, text) if is_local => (Kind::LocalPipeline, text),
+                    other => other,
+                };
                 let place = format!("{name}:{line}");
                 blocks.push(Block { place, kind, text });
             }

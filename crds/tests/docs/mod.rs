@@ -13,8 +13,6 @@ use spoolship_crds::parse_manifest;
 
 use crate::in_repository;
 
-const OUTSIDE_A_CLUSTER: [&str; 2] = ["examples/local.yaml:", "docs/outputs/file.md:"];
-
 #[test]
 fn every_pipeline_is_valid_and_no_yaml_is_unplaced() {
     let blocks = blocks::all();
@@ -24,11 +22,10 @@ fn every_pipeline_is_valid_and_no_yaml_is_unplaced() {
     }
     let mut faults = Vec::new();
     for block in blocks {
-        let is_local = OUTSIDE_A_CLUSTER.iter().any(|p| block.place.starts_with(p));
         let fault = match block.kind {
             Kind::Unknown => Some("no test knows what this is".into()),
+            Kind::LocalPipeline => parse_manifest(&block.text).err().map(|e| e.to_string()),
             Kind::Pipeline => match parse_manifest(&block.text) {
-                Ok(_) if is_local => None,
                 Ok(pipeline) => pipeline.validate_in_cluster().err().map(|e| e.to_string()),
                 Err(error) => Some(error.to_string()),
             },

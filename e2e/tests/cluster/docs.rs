@@ -46,6 +46,8 @@ fn check(lab: &Lab, block: &Block) -> Result<String> {
     let dry_run = ["apply", "--dry-run=server", "--filename=-"];
     match block.kind {
         Kind::Pipeline => lab.kubectl_with_input(&dry_run, &block.text),
+        // The tests of `crds` have those.
+        Kind::LocalPipeline => Ok(String::new()),
         Kind::Object => {
             let mut object: Value = serde_yaml::from_str(&block.text)?;
             // The lab lacks the reader's namespaces.
