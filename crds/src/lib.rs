@@ -8,6 +8,7 @@ pub mod avro;
 mod crd;
 pub mod explain;
 mod globs;
+pub mod ledger;
 mod manifest;
 mod regexes;
 pub mod report;
@@ -42,7 +43,7 @@ pub const NODE_NAME_ENV: &str = "SPOOLSHIP_NODE_NAME";
 pub const NAMESPACE_ENV: &str = "SPOOLSHIP_NAMESPACE";
 /// The label that names the pipeline on everything that the operator makes.
 pub const PIPELINE_LABEL: &str = "spoolship.dev/pipeline";
-/// The label that tells the pods which the operator makes itself from the DaemonSet's, which lack it.
+/// The label on what the operator makes to look after spools. The DaemonSet's pods lack it.
 pub const ROLE_LABEL: &str = "spoolship.dev/role";
 /// The values of [`ROLE_LABEL`].
 pub mod role {
@@ -50,6 +51,8 @@ pub mod role {
     pub const DRAIN: &str = "drain";
     /// Deletes a node's spool.
     pub const REMOVE: &str = "remove";
+    /// The ConfigMap with the [`Ledger`](crate::ledger::Ledger).
+    pub const LEDGER: &str = "ledger";
 }
 /// The annotation with which a pod opts out of collection.
 pub const EXCLUDE_ANNOTATION: &str = "spoolship.dev/exclude";

@@ -176,7 +176,7 @@ pub async fn prune(
     Ok(tidy)
 }
 
-async fn delete_config_map(context: &Context, name: &str) -> Result<(), Error> {
+pub async fn delete_config_map(context: &Context, name: &str) -> Result<(), Error> {
     context.metrics.count_write("configmaps");
     match context
         .config_maps

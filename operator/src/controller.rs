@@ -161,7 +161,10 @@ fn note_failure(context: &Context, error: controller::Error<Error, watcher::Erro
             context.metrics.watch_errors.inc();
             warn!("a watch failed and will be retried: {error}");
         }
-        controller::Error::ObjectNotFound(deleted) => context.backoff.reset(&deleted.name),
+        controller::Error::ObjectNotFound(deleted) => {
+            context.backoff.reset(&deleted.name);
+            crate::spools::forget(context, &deleted.name);
+        }
         other => debug!("{other}"),
     }
 }

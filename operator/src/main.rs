@@ -18,6 +18,7 @@ mod reconcile;
 mod report;
 mod service;
 mod settings;
+mod spools;
 mod status;
 
 use std::env;

@@ -10,13 +10,16 @@ use prometheus::{
     Result, TextEncoder,
 };
 
+use crate::spools::SpoolMetrics;
 use crate::status::{self, ROLLED_OUT};
 
-const WRITTEN_RESOURCES: [&str; 6] = [
+const WRITTEN_RESOURCES: [&str; 8] = [
     "configmaps",
     "daemonsets",
     "events",
+    "finalizers",
     "nodes",
+    "pods",
     "services",
     "status",
 ];
@@ -24,6 +27,7 @@ const WRITTEN_RESOURCES: [&str; 6] = [
 pub struct Metrics {
     registry: Registry,
     pub leader: IntGauge,
+    pub spools: SpoolMetrics,
     pub reconcile_seconds: Histogram,
     pub reconcile_errors: IntCounter,
     pub watch_errors: IntCounter,
@@ -49,6 +53,7 @@ impl Metrics {
         let leader = IntGauge::new("leader", "1 on the replica that acts, 0 on a standby.")?;
         Ok(Self {
             leader: register(&registry, leader)?,
+            spools: SpoolMetrics::new(&registry)?,
             reconcile_seconds: register(&registry, Histogram::with_opts(duration)?)?,
             reconcile_errors: counter("reconcile_errors_total", "Reconciles that failed.")?,
             watch_errors: counter("watch_errors_total", "Failures of a watch.")?,

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Service};
 use k8s_openapi::api::events::v1::Event;
 use kube::api::DynamicObject;
 use kube::runtime::controller::Action;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use spoolship_crds::{MAX_MANIFEST_BYTES, ManifestError, ShipperPipeline};
 
@@ -18,11 +18,11 @@ use crate::fleet::Fleet;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::status::Outcome;
-use crate::{apply, build, report, service};
+use crate::{apply, build, report, service, spools};
 
 /// A safety net under the watches.
 const RESYNC_PERIOD: Duration = Duration::from_secs(300);
-/// Pods are not watched, so the end of the last one with an old configuration is polled for.
+/// While an old configuration is still in use.
 const PRUNE_PERIOD: Duration = Duration::from_secs(10);
 
 pub struct Context {
@@ -35,6 +35,7 @@ pub struct Context {
     pub nodes: Api<Node>,
     pub events: Api<Event>,
     pub fleet: Fleet,
+    pub spools: spools::Memory,
     pub metrics: Metrics,
     pub backoff: Backoff,
 }
@@ -52,6 +53,7 @@ impl Context {
             events: Api::namespaced(client.clone(), "default"),
             metrics: Metrics::new()?,
             backoff: Backoff::default(),
+            spools: spools::Memory::default(),
             fleet,
             settings,
         })
@@ -66,8 +68,7 @@ pub async fn reconcile(name: &str, context: &Context) -> Result<Action, Error> {
         .get_opt(name)
         .await
         .map_err(Error::api("read the pipeline"))?;
-    // The garbage collector removes what a deleted pipeline owns. Do not put it back.
-    let Some(object) = object.filter(|object| object.metadata.deletion_timestamp.is_none()) else {
+    let Some(mut object) = object else {
         return Ok(Action::await_change());
     };
     let live = context
@@ -78,40 +79,58 @@ pub async fn reconcile(name: &str, context: &Context) -> Result<Action, Error> {
     let own = live
         .as_ref()
         .filter(|live| build::selects_agents_of(live, name));
+    let validated = validate(&object);
+    if object.metadata.deletion_timestamp.is_some() {
+        let pause = spools::wind_up(context, &object, &validated, own).await?;
+        return Ok(pause.map_or(Action::await_change(), Action::requeue));
+    }
+    if validated.is_ok() || own.is_some() {
+        object = spools::add_finalizer(context, object).await?;
+    }
 
-    let pipeline = match validate(&object) {
-        Ok(pipeline) => pipeline,
+    // Neither a drain nor the agents wait for the other's success.
+    let tended = spools::tend(context, &object, validated.as_ref().ok()).await;
+    let pause = match &validated {
+        Ok(pipeline) => run_agents(context, &object, pipeline, live.as_ref()).await?,
         Err(error) => {
             report::status(context, &object, Outcome::Invalid(error.to_string()), own).await?;
-            return Ok(Action::requeue(RESYNC_PERIOD));
+            RESYNC_PERIOD
         }
     };
-    let desired = build::build(&pipeline, &context.settings, own);
-    let applied = match apply::converge(context, &object, &desired, live.as_ref()).await {
+    Ok(Action::requeue(pause.min(tended?)))
+}
+
+/// Returns when to look again.
+async fn run_agents(
+    context: &Context,
+    object: &DynamicObject,
+    pipeline: &ShipperPipeline,
+    live: Option<&DaemonSet>,
+) -> Result<Duration, Error> {
+    let name = &object.name_any();
+    let own = live.filter(|live| build::selects_agents_of(live, name));
+    let desired = build::build(pipeline, &context.settings, own);
+    let applied = match apply::converge(context, object, &desired, live).await {
         Ok(applied) => applied,
         Err(error) if error.is_conflict() => return Err(error),
         Err(error) => {
-            report::status(context, &object, Outcome::Failed(error.to_string()), own).await?;
+            report::status(context, object, Outcome::Failed(error.to_string()), own).await?;
             return Err(error);
         }
     };
     // After the agents, since the other inputs must not wait for a Service that cannot be had.
-    let served = service::converge(context, &object, desired.service.as_ref()).await;
+    let served = service::converge(context, object, desired.service.as_ref()).await;
     let outcome = match &served {
         Ok(()) => Some(Outcome::Applied),
         Err(error) if error.is_conflict() => None,
         Err(error) => Some(Outcome::Failed(error.to_string())),
     };
     if let Some(outcome) = outcome {
-        report::status(context, &object, outcome, Some(&applied)).await?;
+        report::status(context, object, outcome, Some(&applied)).await?;
     }
     let tidy = apply::prune(context, name, &desired, &applied).await?;
     served?;
-    Ok(Action::requeue(if tidy {
-        RESYNC_PERIOD
-    } else {
-        PRUNE_PERIOD
-    }))
+    Ok(if tidy { RESYNC_PERIOD } else { PRUNE_PERIOD })
 }
 
 fn validate(object: &DynamicObject) -> Result<ShipperPipeline, ManifestError> {

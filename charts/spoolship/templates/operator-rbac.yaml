@@ -17,9 +17,10 @@ metadata:
   labels:
     {{- include "spoolship.labels" . | nindent 4 }}
 rules:
+  # Patching is for the finalizer.
   - apiGroups: [spoolship.dev]
     resources: [shipperpipelines]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [spoolship.dev]
     resources: [shipperpipelines/status]
     verbs: [patch]
@@ -65,6 +66,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps, services]
     verbs: [get, list, watch, create, patch, delete]
+  # For the ledger of the nodes that hold a spool.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [update]
   # Leader election. RBAC cannot limit `create` to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

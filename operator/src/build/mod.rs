@@ -1,5 +1,6 @@
 //! The objects that a valid pipeline stands for.
 
+mod departure;
 mod pod;
 mod service;
 #[cfg(test)]
@@ -16,16 +17,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{Resource, ResourceExt};
 use spoolship_crds::{
-    AGENT_METRICS_PORT, AgentSpec, PIPELINE_LABEL, ServiceSpec, ShipperPipeline,
+    AGENT_CONFIG_FILE, AGENT_METRICS_PORT, AgentSpec, PIPELINE_LABEL, ServiceSpec, ShipperPipeline,
     ShipperPipelineSpec,
 };
 
 use crate::drift::FIELD_MANAGER;
 use crate::settings::Settings;
 
+pub use departure::{Task, Templates, ledger_metadata};
+
 /// On a ConfigMap and on the pods that mount it: the hash of its content.
 pub const CONFIG_LABEL: &str = "spoolship.dev/config";
-const CONFIG_FILE: &str = "pipeline.yaml";
+
 const RESTARTED_AT_ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
 const DEFAULT_MAX_UNAVAILABLE: &str = "10%";
 
@@ -83,7 +86,7 @@ pub fn build(pipeline: &ShipperPipeline, settings: &Settings, live: Option<&Daem
     let mut config_map = ConfigMap {
         metadata: metadata(pipeline, settings, config_map_name(&name, &config_hash)),
         immutable: Some(true),
-        data: Some([(CONFIG_FILE.into(), manifest)].into()),
+        data: Some([(AGENT_CONFIG_FILE.into(), manifest)].into()),
         binary_data: None,
     };
     config_map

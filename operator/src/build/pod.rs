@@ -8,12 +8,12 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use spoolship_crds::{
-    AGENT_CONFIG_DIR, AGENT_CONTAINER_NAME, AGENT_DATA_DIR, AGENT_METRICS_PORT, AgentSpec,
-    NAMESPACE_ENV, NODE_NAME_ENV, Resources, ShipperPipeline, ShipperPipelineSpec,
+    AGENT_CONFIG_DIR, AGENT_CONFIG_FILE, AGENT_CONTAINER_NAME, AGENT_DATA_DIR, AGENT_METRICS_PORT,
+    AgentSpec, NAMESPACE_ENV, NODE_NAME_ENV, Resources, ShipperPipeline, ShipperPipelineSpec,
     parse_quantity_millis,
 };
 
-use super::{CONFIG_FILE, service, volumes};
+use super::{service, volumes};
 use crate::settings::Settings;
 
 const FIRST_UNPRIVILEGED_PORT: i32 = 1024;
@@ -69,18 +69,6 @@ fn container(
     mounts: Vec<VolumeMount>,
 ) -> Container {
     let agent = &spec.agent;
-    let (manifest, listen) = (
-        format!("{AGENT_CONFIG_DIR}/{CONFIG_FILE}"),
-        format!("[::]:{AGENT_METRICS_PORT}"),
-    );
-    let args = [
-        "run",
-        &manifest,
-        "--data-dir",
-        AGENT_DATA_DIR,
-        "--listen",
-        &listen,
-    ];
     let mut env = vec![
         field_variable(NODE_NAME_ENV, "spec.nodeName"),
         field_variable(NAMESPACE_ENV, "metadata.namespace"),
@@ -103,7 +91,7 @@ fn container(
                 .clone(),
         ),
         command: Some(vec!["spoolship".into()]),
-        args: Some(args.map(String::from).into()),
+        args: Some(arguments("run")),
         env: Some(env),
         ports: Some(ports(spec)),
         resources: Some(resources(&agent.resources)),
@@ -118,13 +106,31 @@ fn container(
     }
 }
 
-fn ports(spec: &ShipperPipelineSpec) -> Vec<ContainerPort> {
-    let mut ports = vec![ContainerPort {
+pub fn arguments(command: &str) -> Vec<String> {
+    let manifest = format!("{AGENT_CONFIG_DIR}/{AGENT_CONFIG_FILE}");
+    let listen = format!("[::]:{AGENT_METRICS_PORT}");
+    let words = [
+        command,
+        &manifest,
+        "--data-dir",
+        AGENT_DATA_DIR,
+        "--listen",
+        &listen,
+    ];
+    words.map(String::from).into()
+}
+
+pub fn metrics_port() -> ContainerPort {
+    ContainerPort {
         name: Some(PORT_NAME.into()),
         container_port: AGENT_METRICS_PORT,
         protocol: Some("TCP".into()),
         ..ContainerPort::default()
-    }];
+    }
+}
+
+fn ports(spec: &ShipperPipelineSpec) -> Vec<ContainerPort> {
+    let mut ports = vec![metrics_port()];
     ports.extend(service::listeners(spec).map(service::container_port));
     ports
 }

@@ -161,7 +161,7 @@ fn the_named_keys_of_each_secret_and_config_map_are_mounted_once_and_optional() 
 fn the_agent_reads_back_its_part_of_the_spec() {
     let agent = json!({"terminationGracePeriodSeconds": 7, "env": [{"name": "A", "value": "b"}]});
     let config_map = built(json!({"agent": agent})).config_map;
-    let read = parse_manifest(&config_map.data.unwrap()[CONFIG_FILE]).unwrap();
+    let read = parse_manifest(&config_map.data.unwrap()[AGENT_CONFIG_FILE]).unwrap();
     assert_eq!(read.name_any(), "logs");
     assert_eq!(
         read.spec,

@@ -45,6 +45,15 @@ pub fn all(pipeline: &ShipperPipeline, config_map: String) -> Vec<(Volume, Volum
     volumes
 }
 
+/// The folder that holds every pipeline's spool, writable.
+pub fn spools(host_path: &str, mount_path: &str) -> (Volume, VolumeMount) {
+    mounted(
+        host_folder("spools".into(), Path::new(host_path)),
+        Path::new(mount_path),
+        false,
+    )
+}
+
 /// Each is optional, so that a missing object or key never stops the pod, and is mounted as a
 /// folder, since kubelet never updates a `subPath`. Only the keys that are named reach the pod.
 fn credentials(spec: &ShipperPipelineSpec) -> Vec<(Volume, VolumeMount)> {
