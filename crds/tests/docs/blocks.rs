@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 const HEAD: &str = "apiVersion: spoolship.dev/v1\nkind: ShipperPipeline\nmetadata: {name: docs}\n";
+const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: docs}\n";
 const INPUTS: &str = "inputs: [{name: in, containers: {}}]";
 const OUTPUTS: &str = "outputs: [{name: out, kafka: {brokers: ['unused:1'], topic: unused}}]";
 const OUTPUT: &str = "outputs:\n- name: out";
@@ -107,6 +108,7 @@ pub fn place(text: &str, chart_values: &Value) -> (Kind, String) {
         [] | ["apiVersion"] => return whole(Kind::Unknown),
         // The chart has an `agent` too. Alone, it is taken for the pipeline's.
         _ if keys != ["agent"] && keys.iter().all(is_value) => return whole(Kind::ChartValues),
+        ["data"] => return (Kind::Object, format!("{CONFIG_MAP}{text}")),
         ["spec"] => {
             let lines = text.lines().filter(|line| !line.starts_with("spec:"));
             let lines: Vec<_> = lines.map(|line| line.get(2..).unwrap_or("")).collect();
