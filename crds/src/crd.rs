@@ -45,8 +45,12 @@ fn printer_columns() -> Value {
         {"name": "Reason", "type": "string", "jsonPath": ready("reason")},
         {"name": "Nodes", "type": "integer", "jsonPath": ".status.agents.desired"},
         {"name": "Agents-Ready", "type": "integer", "jsonPath": ".status.agents.ready"},
-        {"name": "Up-To-Date", "type": "integer", "jsonPath": ".status.agents.updated"},
+        {"name": "Queued", "type": "string", "jsonPath": ".status.backlog.columns.queued"},
+        {"name": "Oldest", "type": "string", "jsonPath": ".status.backlog.columns.oldest"},
+        {"name": "Dead-Letters", "type": "string", "jsonPath": ".status.backlog.columns.deadLetters"},
+        {"name": "Gathered", "type": "date", "jsonPath": ".status.backlog.gatheredTime"},
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+        {"name": "Up-To-Date", "type": "integer", "jsonPath": ".status.agents.updated", "priority": 1},
         {"name": "Message", "type": "string", "jsonPath": ready("message"), "priority": 1},
     ])
 }

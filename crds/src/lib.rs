@@ -27,7 +27,9 @@ pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest};
 pub use regexes::{RegexError, compile_regex, compile_regex_set};
 pub use schema::spec_schema;
 pub use spec::*;
-pub use status::{AgentCounts, ShipperPipelineStatus};
+pub use status::{
+    AgentCounts, Backlog, Columns, Figures, Loss, NodeBacklog, OutputBacklog, ShipperPipelineStatus,
+};
 pub use template::{TemplateError, TemplatePart, is_template, parse_template};
 pub use times::{TimeError, TimeFormat, parse_time_zone};
 pub use units::{UnitError, parse_duration, parse_quantity, parse_quantity_millis};

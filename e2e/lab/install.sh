@@ -149,6 +149,7 @@ build() {
 }
 
 linters() {
+  system_packages lua5.1=lua5.1
   conda_packages "$LINTERS_DIR" "kubernetes-helm=$HELM_VERSION" "shellcheck=$SHELLCHECK_VERSION"
   conda_packages "$HELM3_DIR" "kubernetes-helm=$HELM3_VERSION"
   conda_packages "$RUFF_DIR" "ruff=$RUFF_VERSION"

@@ -1,5 +1,6 @@
 //! Watches pipelines and what belongs to them, and schedules reconciles.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,8 +9,8 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
 use kube::runtime::controller::{self, Action, Controller};
-use kube::runtime::reflector::ObjectRef;
-use kube::runtime::watcher;
+use kube::runtime::reflector::{self, ObjectRef};
+use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use spoolship_crds::{PIPELINE_LABEL, ShipperPipeline};
 use tokio::signal::unix::{SignalKind, signal};
@@ -21,11 +22,13 @@ use crate::http;
 use crate::leader::Election;
 use crate::protection::protect_nodes;
 use crate::reconcile::{Context, reconcile};
+use crate::report;
 use crate::settings::Settings;
 
 /// Gathers the burst of changes that a rollout causes.
 const DEBOUNCE: Duration = Duration::from_millis(100);
-const CONCURRENT_RECONCILES: u16 = 8;
+/// A pipeline takes one at most, so it takes this many that hang to delay another.
+const CONCURRENT_RECONCILES: u16 = 64;
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs until SIGTERM or SIGINT, or until the lead is lost. Every step of a reconcile can be
@@ -85,6 +88,7 @@ async fn act(controller: Controller<DynamicObject>, context: &Arc<Context>) {
         namespace = context.settings.namespace,
         "watching ShipperPipelines"
     );
+    let pipelines = controller.store();
     let reconciles = controller
         .run(reconcile_in_time, retry_later, Arc::clone(context))
         .for_each(|outcome| {
@@ -98,6 +102,7 @@ async fn act(controller: Controller<DynamicObject>, context: &Arc<Context>) {
         () = protect_nodes(context) => {}
         () = fleet::watch_cluster(context) => {}
         () = fleet::poll_agents(&context.fleet) => {}
+        () = report::refresh(context, &pipelines) => {}
     }
 }
 
@@ -111,15 +116,27 @@ fn watch(client: &Client, context: &Context) -> Controller<DynamicObject> {
     let config = controller::Config::default()
         .debounce(DEBOUNCE)
         .concurrency(CONCURRENT_RECONCILES);
-    Controller::new_with(
-        context.pipelines.clone(),
-        watcher::Config::default(),
-        pipeline_resource(),
-    )
-    .watches(daemon_sets, labelled.clone(), pipeline_of)
-    .watches(services, labelled.clone(), pipeline_of)
-    .watches(config_maps, labelled, pipeline_of)
-    .with_config(config)
+    let writer = reflector::store::Writer::new(pipeline_resource());
+    let store = writer.as_reader();
+    let pipelines = watcher(context.pipelines.clone(), watcher::Config::default())
+        .reflect(writer)
+        .applied_objects()
+        .predicate_filter(all_but_status, Default::default());
+    Controller::for_stream_with(pipelines, store, pipeline_resource())
+        .watches(daemon_sets, labelled.clone(), pipeline_of)
+        .watches(services, labelled.clone(), pipeline_of)
+        .watches(config_maps, labelled, pipeline_of)
+        .with_config(config)
+}
+
+/// Figures change all the time, and writing them must not cost a reconcile.
+fn all_but_status(pipeline: &DynamicObject) -> Option<u64> {
+    let (meta, mut hasher) = (&pipeline.metadata, DefaultHasher::new());
+    let is_deleted = meta.deletion_timestamp.is_some();
+    let has_status = !pipeline.data["status"].is_null();
+    (&meta.uid, meta.generation, is_deleted, has_status).hash(&mut hasher);
+    (&meta.finalizers, &meta.labels, &meta.annotations).hash(&mut hasher);
+    Some(hasher.finish())
 }
 
 pub fn pipeline_resource() -> ApiResource {

@@ -34,6 +34,7 @@ pub struct Metrics {
     pub drift_corrections: IntCounter,
     writes: IntCounterVec,
     pipeline_ready: IntGaugeVec,
+    agents: IntGaugeVec,
 }
 
 impl Metrics {
@@ -50,6 +51,7 @@ impl Metrics {
             "pipeline_ready",
             "1 if the pipeline's current spec is Ready, else 0.",
         );
+        let agents = Opts::new("agents", "Agents by state. Absent while unknown.");
         let leader = IntGauge::new("leader", "1 on the replica that acts, 0 on a standby.")?;
         Ok(Self {
             leader: register(&registry, leader)?,
@@ -62,6 +64,7 @@ impl Metrics {
                 "Objects restored after a change by others.",
             )?,
             pipeline_ready: register(&registry, IntGaugeVec::new(ready, &["pipeline"])?)?,
+            agents: register(&registry, IntGaugeVec::new(agents, &["pipeline", "state"])?)?,
             writes,
             registry,
         })
@@ -74,11 +77,23 @@ impl Metrics {
     /// Takes the pipelines that exist now, so that a deleted one leaves no series behind.
     pub fn render(&self, pipelines: &[Arc<DynamicObject>]) -> Result<String> {
         self.pipeline_ready.reset();
+        self.agents.reset();
         for pipeline in pipelines {
             let ready = status::current_reason(pipeline).is_some_and(|reason| reason == ROLLED_OUT);
             self.pipeline_ready
                 .with_label_values(&[pipeline.name_any()])
                 .set(ready.into());
+            let stored = status::stored(pipeline);
+            for (state, count) in [
+                ("desired", stored.agents.map(|agents| agents.desired.into())),
+                ("ready", stored.agents.map(|agents| agents.ready.into())),
+                ("unreachable", stored.backlog.map(|b| b.unreachable_nodes)),
+            ] {
+                if let Some(count) = count {
+                    let labels = [&pipeline.name_any(), state];
+                    self.agents.with_label_values(&labels).set(count);
+                }
+            }
         }
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }

@@ -36,6 +36,7 @@ pub struct Context {
     pub events: Api<Event>,
     pub fleet: Fleet,
     pub spools: spools::Memory,
+    pub statuses: report::Statuses,
     pub metrics: Metrics,
     pub backoff: Backoff,
 }
@@ -54,6 +55,7 @@ impl Context {
             metrics: Metrics::new()?,
             backoff: Backoff::default(),
             spools: spools::Memory::default(),
+            statuses: report::Statuses::default(),
             fleet,
             settings,
         })

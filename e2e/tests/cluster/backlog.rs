@@ -15,6 +15,7 @@ pub mod leader;
 pub mod monitoring;
 pub mod plugin;
 pub mod protection;
+pub mod status;
 pub mod uninstall;
 
 /// Nothing listens here, so an output that names it fails at once.

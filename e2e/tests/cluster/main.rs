@@ -31,6 +31,7 @@ const MODULES: &[(&str, &[Test])] = &[
     ("backlog::monitoring", backlog::monitoring::TESTS),
     ("backlog::protection", backlog::protection::TESTS),
     ("backlog::plugin", backlog::plugin::TESTS),
+    ("backlog::status", backlog::status::TESTS),
     ("backlog::uninstall", backlog::uninstall::TESTS),
 ];
 

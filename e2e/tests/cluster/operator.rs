@@ -68,8 +68,11 @@ fn a_bad_spec_leaves_agents_alone(lab: &Lab) -> Result<()> {
     pipeline.edit(json!({"inputs": [{"name": "etc", "files": {"paths": ["/etc/*.log"]}}]}))?;
     pipeline.wait_for_reason("InvalidSpec", "spec.inputs[0].files.paths[0]")?;
     pipeline.wait_for_event("Warning", "InvalidSpec", "/etc")?;
-    let table = lab.kubectl(&["get", "shipperpipeline", "bad", "--no-headers"])?;
-    let columns = table.split_whitespace().take(6);
+    let table = lab.kubectl(&["get", "shipperpipeline", "bad", "--no-headers", "-owide"])?;
+    let cells: Vec<_> = table.split_whitespace().collect();
+    let columns = [0, 1, 2, 3, 4, 10]
+        .into_iter()
+        .filter_map(|n| cells.get(n).copied());
     ensure!(
         columns.eq(["bad", "False", "InvalidSpec", "2", "2", "2"]),
         "{table}"
@@ -242,6 +245,9 @@ fn a_restart_writes_nothing(lab: &Lab) -> Result<()> {
     pipeline.agents()?;
     pipeline.wait_for_event("Normal", "RolledOut", "2 of 2")?;
     invalid.wait_for_event("Warning", "InvalidSpec", "absolute")?;
+    // The agents' first answers are the last news.
+    let answered = "--for=condition=AgentsUnreachable=false";
+    lab.kubectl(&["wait", answered, "shipperpipeline/steady", "--timeout=2m"])?;
     for resource in ["daemonsets", "services"] {
         let writes = metric(lab, &format!("writes_total{{resource=\"{resource}\"}}"))?;
         ensure!(writes > 0.0, "writes to {resource} are not counted");
@@ -340,7 +346,8 @@ fn old_configuration_outlives_its_pods(lab: &Lab) -> Result<()> {
     // An image that cannot start holds the rollout at its first node.
     let broken = json!({"image": "localhost/none", "imagePullPolicy": "Never"});
     pipeline.edit(json!({"spool": {"maxSize": "16Mi"}, "agent": broken}))?;
-    pipeline.wait_for_reason("RollingOut", "1 of 2 nodes")?;
+    pipeline.wait_for_reason("RolloutStuck", "1 of 2 nodes")?;
+    pipeline.wait_for_event("Warning", "RolloutStuck", "ErrImageNeverPull")?;
     let pods = pipeline.owned("pods")?;
     let survivors = before.iter().filter(|agent| {
         pods.iter()

@@ -42,6 +42,8 @@ pub struct Member {
     pub is_scheduled: bool,
     pub address: Option<IpAddr>,
     pub config_hash: Option<String>,
+    /// Which of the DaemonSet's templates it was made from.
+    pub template_generation: Option<i64>,
     pub created: Timestamp,
     pub phase: Phase,
     pub is_ready: bool,
@@ -58,6 +60,11 @@ pub struct NodeInfo {
 }
 
 impl Member {
+    /// Whether it can be asked for its status.
+    pub fn is_serving(&self) -> bool {
+        self.role != Role::Remove && self.phase == Phase::Running && self.address.is_some()
+    }
+
     pub fn of(pod: &Pod) -> Option<Self> {
         let no_status = PodStatus::default();
         let status = pod.status.as_ref().unwrap_or(&no_status);
@@ -76,6 +83,8 @@ impl Member {
             node: bound_to.or_else(|| intended_node(pod)),
             address: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
             config_hash: pod.labels().get(CONFIG_LABEL).cloned(),
+            template_generation: (pod.labels().get("pod-template-generation"))
+                .and_then(|number| number.parse().ok()),
             created: pod.creation_timestamp()?.0,
             phase: match status.phase.as_deref() {
                 Some("Running") => Phase::Running,

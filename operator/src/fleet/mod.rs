@@ -1,14 +1,16 @@
 //! What the operator knows of agents and nodes, kept in memory by watches and by asking the agents.
 
+mod ask;
 mod member;
 mod poll;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use spoolship_crds::report::AgentReport;
 
 use crate::protection::Protection;
@@ -16,6 +18,11 @@ use crate::protection::Protection;
 pub use member::{Member, NodeInfo, Phase, Role};
 pub use poll::poll_agents;
 pub use watch::watch_cluster;
+
+/// An older answer says nothing about the present.
+const READING_LIFE: SignedDuration = SignedDuration::from_secs(45);
+/// A reconcile's cost grows with the pipeline, so a large one gathers its changes for longer.
+const ANNOUNCEMENT_DELAY_PER_POD: Duration = Duration::from_millis(1);
 
 /// An agent's last answer.
 #[derive(Clone, Debug)]
@@ -30,8 +37,17 @@ pub struct Agent {
     pub pod: Arc<Member>,
     /// Stays when a later question fails.
     pub reading: Option<Reading>,
-    /// Why the last question got no answer.
+    /// Why the last two questions got no answer.
     pub failure: Option<Arc<str>>,
+}
+
+impl Agent {
+    /// The last answer, unless it is old or the agent has since stopped answering.
+    pub fn current_reading(&self, now: Timestamp) -> Option<&Reading> {
+        let answers = self.failure.is_none() && self.pod.is_serving();
+        let is_recent = |reading: &&Reading| now.duration_since(reading.at) < READING_LIFE;
+        self.reading.as_ref().filter(|_| answers).filter(is_recent)
+    }
 }
 
 /// What a node's spool held when its agent last answered. `None` is unknown.
@@ -46,6 +62,8 @@ pub type Holders = BTreeMap<String, LastKnown>;
 
 pub struct Fleet {
     state: Mutex<State>,
+    /// The pipelines that are yet to be announced, and since when.
+    changed: Mutex<HashMap<String, Instant>>,
     changes: UnboundedSender<String>,
 }
 
@@ -65,8 +83,15 @@ impl Fleet {
     /// The receiver names each pipeline whose pods have changed, or one of whose nodes has.
     pub fn new() -> (Self, UnboundedReceiver<String>) {
         let (changes, receiver) = unbounded();
-        let state = Mutex::default();
-        (Self { state, changes }, receiver)
+        let (state, changed) = Default::default();
+        (
+            Self {
+                state,
+                changed,
+                changes,
+            },
+            receiver,
+        )
     }
 
     /// Until this holds, the absence of a pod or a node means nothing.
@@ -123,9 +148,28 @@ impl Fleet {
         self.state().losses.insert(pipeline.into(), note.into());
     }
 
-    fn announce(&self, pipeline: &str) {
-        // The receiver goes only when the operator stops.
-        let _ = self.changes.unbounded_send(pipeline.into());
+    pub fn take_loss(&self, pipeline: &str) -> Option<String> {
+        self.state().losses.remove(pipeline)
+    }
+
+    /// Asks for a reconcile. A burst of these makes one.
+    pub fn announce(&self, pipeline: &str) {
+        let mut changed = self.changed.lock().unwrap_or_else(PoisonError::into_inner);
+        changed.entry(pipeline.into()).or_insert_with(Instant::now);
+    }
+
+    fn send_announcements(&self) {
+        let state = self.state();
+        let mut changed = self.changed.lock().unwrap_or_else(PoisonError::into_inner);
+        changed.retain(|pipeline, since| {
+            let pods = state.agents.get(pipeline).map_or(0, BTreeMap::len);
+            let is_due = since.elapsed() >= ANNOUNCEMENT_DELAY_PER_POD * pods as u32;
+            if is_due {
+                // The receiver goes only when the operator stops.
+                let _ = self.changes.unbounded_send(pipeline.clone());
+            }
+            !is_due
+        });
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -62,13 +62,26 @@ async fn follow<K: Mirrored>(context: &Context, api: &Api<K>, config: watcher::C
 impl Mirrored for Pod {
     fn put(&self, fleet: &Fleet) {
         let Some(pod) = Member::of(self).map(Arc::new) else {
-            return;
+            return self.remove(fleet);
         };
         let mut state = fleet.state();
+        // Its label may have named another pipeline until now.
+        state.agents.retain(|pipeline, agents| {
+            if *pipeline != pod.pipeline && agents.remove(&pod.name).is_some() {
+                fleet.announce(pipeline);
+            }
+            !agents.is_empty()
+        });
         let agents = state.agents.entry(pod.pipeline.clone()).or_default();
         match agents.get_mut(&pod.name) {
             Some(known) if known.pod == pod => return,
-            Some(known) if known.pod.uid == pod.uid => known.pod = pod.clone(),
+            Some(known) if known.pod.uid == pod.uid => {
+                // It did not have to answer while it was starting.
+                if pod.is_ready && !known.pod.is_ready {
+                    known.failure = None;
+                }
+                known.pod = pod.clone();
+            }
             _ => {
                 let agent = Agent {
                     pod: pod.clone(),
