@@ -4,10 +4,10 @@
 export SPOOLSHIP_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spoolship
 export CARGO_TARGET_DIR ?= $(SPOOLSHIP_CACHE)/target
 
-.PHONY: help demo test test-cluster soak bench image generate claim-build-folder
+.PHONY: help demo test test-cluster soak bench bench-operator image generate claim-build-folder
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s%s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s%s\n", $$1, $$2}' Makefile
 
 # --workspace gives the dependencies the features that they have in the tests, and so one build.
 demo: ## Watch the agent outlast a broker outage and a kill; no root, no cluster
@@ -27,6 +27,12 @@ soak: ## Run the long crash, power-cut and full-disk tests; needs root and 13 Gi
 bench: ## Measure the agent beside other shippers; ONLY=WORD picks, QUICK=1 tries out; needs root
 	@scripts/bench.sh $(if $(QUICK),--quick) $(ONLY)
 
+bench-operator: ## Measure the operator with AGENTS=5000 simulated agents; needs root
+	e2e/lab/install.sh lab
+	$(if $(SPOOLSHIP_OPERATOR),,cargo build --locked --release --workspace --bin spoolship-operator)
+	cargo run --locked --bin bench-operator -- --agents $(or $(AGENTS),5000) \
+	  "$(or $(SPOOLSHIP_OPERATOR),$(CARGO_TARGET_DIR)/release/spoolship-operator)"
+
 image: ## Build target/image.tar, tagged localhost/spoolship:dev
 	@scripts/image.sh
 
@@ -34,7 +40,7 @@ generate: ## Regenerate the CRD and docs/reference
 	cargo run -p spoolship-crds --example crdgen
 
 # Cargo tells sources apart by time, not by checkout, and would run another clone's newer build.
-demo test test-cluster soak bench image generate: claim-build-folder
+demo test test-cluster soak bench bench-operator image generate: claim-build-folder
 claim-build-folder:
 	@mkdir -p "$(CARGO_TARGET_DIR)"
 	@if [ "$$(cat "$(CARGO_TARGET_DIR)/checkout" 2>/dev/null)" != "$(CURDIR)" ]; then \

@@ -4,6 +4,7 @@
 #   cluster.sh up [NODES]     start the control plane and NODES kubelets (default 2)
 #                             With 0, only the networks of the hub and node 1, and no DNS
 #   cluster.sh hold [NODES]   the same, then print "ready FOLDER"; go down when standard input ends
+#   cluster.sh api-server     add an API server, with no controllers, to a lab of 0 nodes
 #   cluster.sh run CMD...     run CMD on the cluster's network, with kubectl and helm set up
 #   cluster.sh load TAR       import an OCI or Docker image archive on every node
 #   cluster.sh crash N        kill every process of node N at once; its disk stays
@@ -112,6 +113,12 @@ up() {
   for n in $(seq "$1"); do await_node "$n"; done
 }
 
+api_server() {
+  credentials
+  start_server control-plane hub "$LAB_SCRIPTS/host.sh" control-plane api-only
+  wait_for_server control-plane on_hub kubectl get --raw /readyz
+}
+
 remove_cgroups() {
   local root
   for root in /sys/fs/cgroup/{,*/}"$PREFIX"-node[0-9]; do
@@ -156,6 +163,7 @@ load() {
 case ${1:-}/$# in
   up/[12]) require_root; up "${2:-2}" ;;
   hold/[12]) require_root; hold "${2:-2}" ;;
+  api-server/1) require_lab; api_server ;;
   run/1) usage ;;
   run/*) require_lab; shift; on_hub "$@" ;;
   load/2) require_lab; load "$2" ;;

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What runs inside the lab's namespaces. Only the other scripts call this.
 #
-#   host.sh control-plane | node N | exec CMD...
+#   host.sh control-plane [api-only] | node N | exec CMD...
 set -euo pipefail
 # shellcheck source=e2e/lab/common.sh
 . "$(dirname "$(realpath "$0")")/common.sh"
@@ -27,6 +27,7 @@ YAML
     --audit-policy-file "$LAB/audit-policy.yaml" --audit-log-path "$LAB/audit.log" \
     --kubelet-preferred-address-types InternalIP &
   wait_for "the API server" kubectl get --raw /readyz
+  [ "${1:-}" != api-only ] || { wait -n; return; }
   kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 \
     --flex-volume-plugin-dir "$LAB/volume-plugins" \
     --service-account-private-key-file "$LAB/key.pem" --root-ca-file "$LAB/ca.pem" &
@@ -129,7 +130,7 @@ node() {
 [ ! -e /etc/resolv.conf ] || mount --bind "$LAB/resolv.conf" /etc/resolv.conf
 
 case ${1:-} in
-  control-plane) control_plane ;;
+  control-plane) control_plane "${2:-}" ;;
   node) node "$2" ;;
   exec) shift; exec "$@" ;;
   *) usage ;;

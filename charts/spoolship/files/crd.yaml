@@ -26,12 +26,25 @@ spec:
     - jsonPath: .status.agents.ready
       name: Agents-Ready
       type: integer
-    - jsonPath: .status.agents.updated
-      name: Up-To-Date
-      type: integer
+    - jsonPath: .status.backlog.columns.queued
+      name: Queued
+      type: string
+    - jsonPath: .status.backlog.columns.oldest
+      name: Oldest
+      type: string
+    - jsonPath: .status.backlog.columns.deadLetters
+      name: Dead-Letters
+      type: string
+    - jsonPath: .status.backlog.gatheredTime
+      name: Gathered
+      type: date
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.agents.updated
+      name: Up-To-Date
+      priority: 1
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -5390,8 +5403,119 @@ spec:
                 - ready
                 - updated
                 type: object
+              backlog:
+                description: What the agents hold. Absent while nothing is known.
+                properties:
+                  columns:
+                    default:
+                      deadLetters: ''
+                      oldest: ''
+                      queued: ''
+                    description: 'The figures as kubectl shows them: 12+ is at least 12, and ? is unknown.'
+                    properties:
+                      deadLetters:
+                        default: ''
+                        description: Dead letters.
+                        type: string
+                      oldest:
+                        default: ''
+                        description: The oldest event's age.
+                        type: string
+                      queued:
+                        default: ''
+                        description: Queued events.
+                        type: string
+                    type: object
+                  deadLetters:
+                    description: Rejected events that wait to be replayed or purged. Absent if unknown.
+                    format: int64
+                    type: integer
+                  gatheredTime:
+                    description: When the oldest answer in these figures was given. Renewed every 5 minutes if nothing changes.
+                    format: date-time
+                    type: string
+                  oldestEventAgeSeconds:
+                    description: The age of the oldest of them. Absent if unknown.
+                    format: int64
+                    type: integer
+                  outputs:
+                    description: The figures of each output, the deepest first. At most 32.
+                    items:
+                      properties:
+                        deadLetters:
+                          description: Rejected events that wait to be replayed or purged. Absent if unknown.
+                          format: int64
+                          type: integer
+                        failingNodes:
+                          default: 0
+                          description: Reporting nodes on which it fails.
+                          format: int64
+                          type: integer
+                        name:
+                          default: ''
+                          description: The output's name. A former output is listed while it has dead letters.
+                          type: string
+                        oldestEventAgeSeconds:
+                          description: The age of the oldest of them. Absent if unknown.
+                          format: int64
+                          type: integer
+                        queuedEvents:
+                          description: Events that wait to be delivered. Absent if unknown.
+                          format: int64
+                          type: integer
+                      type: object
+                    type: array
+                  queuedEvents:
+                    description: Events that wait to be delivered. Absent if unknown.
+                    format: int64
+                    type: integer
+                  reportingNodes:
+                    default: 0
+                    description: Nodes whose agent's answer is in the figures.
+                    format: int64
+                    type: integer
+                  unknownNodes:
+                    default: 0
+                    description: Nodes that have a spool or should have an agent, and are not in the figures.
+                    format: int64
+                    type: integer
+                  unreachableNodes:
+                    default: 0
+                    description: Those of the unknown nodes whose agent should answer and does not.
+                    format: int64
+                    type: integer
+                  worstNodes:
+                    description: At most 5 nodes that have a problem or a backlog, the worst first.
+                    items:
+                      properties:
+                        deadLetters:
+                          description: Rejected events that wait to be replayed or purged. Absent if unknown.
+                          format: int64
+                          type: integer
+                        name:
+                          default: ''
+                          description: The node's name.
+                          type: string
+                        oldestEventAgeSeconds:
+                          description: The age of the oldest of them. Absent if unknown.
+                          format: int64
+                          type: integer
+                        problem:
+                          description: Why it does not report, why its inputs are paused, or an output's error.
+                          type: string
+                        queuedEvents:
+                          description: Events that wait to be delivered. Absent if unknown.
+                          format: int64
+                          type: integer
+                        reporting:
+                          default: false
+                          description: If false, the node's figures are the last known, and are not in the totals.
+                          type: boolean
+                      type: object
+                    type: array
+                type: object
               conditions:
-                description: Ready is true when every selected node runs an available agent with the current spec.
+                description: Ready is true when every selected node runs an available agent with the current spec. The others are Reconciling, Stalled, OutputFailing, SpoolFull, DataLost and AgentsUnreachable.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -5426,6 +5550,29 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              loss:
+                description: Absent until something is lost.
+                properties:
+                  bytes:
+                    default: 0
+                    description: Likewise in bytes. Of unread files, only bytes are known.
+                    format: int64
+                    type: integer
+                  events:
+                    default: 0
+                    description: Events that the present spools have lost in their lives, purged dead letters aside.
+                    format: int64
+                    type: integer
+                  gaps:
+                    default: 0
+                    description: How often a file vanished that may have held more than is known.
+                    format: int64
+                    type: integer
+                  lastSeenTime:
+                    description: When the operator last learned of a loss. DataLost is true for an hour from then.
+                    format: date-time
+                    type: string
+                type: object
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64

@@ -157,7 +157,12 @@ pub(super) fn findings(
 pub fn deserves_warning(reason: &str) -> bool {
     matches!(
         reason,
-        ROLLOUT_STUCK | AGENTS_UNAVAILABLE | NO_NODES | INVALID_SPEC | APPLY_FAILED
+        ROLLOUT_STUCK
+            | AGENTS_UNAVAILABLE
+            | NO_NODES
+            | INVALID_SPEC
+            | APPLY_FAILED
+            | "DrainBlocked"
     )
 }
 
