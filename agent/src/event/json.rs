@@ -8,10 +8,12 @@ use super::{EventId, EventSet, Origin, Stored, Stream, flag};
 use crate::clock::NANOS_PER_SECOND;
 use crate::output::Records;
 
+pub use super::escape::write_text;
+
 const LOG_KEY: &[u8] = br#","log":"#;
 
 /// The parts of an event's JSON that its source decides.
-struct SourceJson {
+pub struct SourceJson {
     /// The members of `log`, flags aside.
     log: Vec<u8>,
     /// The remaining members, and the closing brace.
@@ -19,7 +21,7 @@ struct SourceJson {
 }
 
 impl SourceJson {
-    fn new(origin: &Origin) -> Self {
+    pub fn new(origin: &Origin) -> Self {
         let log = log_members(origin.path.as_deref());
         let members = origin
             .fields
@@ -52,7 +54,7 @@ impl JsonEncoder {
         }
     }
 
-    fn write(&mut self, out: &mut Vec<u8>, event: Event<'_>, id: EventId, shared: &SourceJson) {
+    pub fn write(&mut self, out: &mut Vec<u8>, event: Event<'_>, id: EventId, shared: &SourceJson) {
         out.extend_from_slice(br#"{"@timestamp":""#);
         self.times.write(out, event.time_ns);
         if event.flags & flag::OBJECT != 0 {
@@ -191,10 +193,4 @@ fn write_string(out: &mut Vec<u8>, bytes: &[u8]) {
         Ok(text) => write_text(out, text),
         Err(_) => write_text(out, &String::from_utf8_lossy(bytes)),
     }
-}
-
-#[inline]
-pub fn write_text(out: &mut Vec<u8>, text: &str) {
-    // Writing a string to a vector cannot fail.
-    let _ = serde_json::to_writer(out, text);
 }

@@ -1,5 +1,6 @@
 //! What the agent stores in a spooled event. These values are on disk, so they never change.
 
+mod escape;
 mod flags;
 pub mod json;
 mod set;
