@@ -19,7 +19,7 @@ use prometheus::IntCounter;
 use spoolship_crds::{Output, Processor, RegexError, TemplateError, TimeError};
 use spoolship_spool::Event;
 
-use crate::event::json::{TimeWriter, log_object};
+use crate::event::json::{JsonEncoder, SourceJson, TimeWriter, log_object};
 use crate::event::{EventId, EventSet, Origin, Stream, flag};
 use crate::output::{Layout, Reason, Records, Rejection};
 use chain::{Chain, Context, TIMESTAMP};
@@ -33,6 +33,8 @@ pub use parse::json::children as json_children;
 pub use value::scalar_text;
 
 const MESSAGE: &str = "message";
+/// The keys in which a source's lines differ.
+const KEYS_OF_A_LINE: [&str; 5] = [TIMESTAMP, MESSAGE, "stream", "event", "log"];
 /// What one huge event made the arena grow to is not kept.
 const KEPT_ARENA_BYTES: usize = 1 << 20;
 
@@ -55,6 +57,8 @@ pub struct Shaper {
     templates: Vec<Template>,
     /// Set if a record holds only this field.
     message: Option<Path>,
+    /// Set if events stay as they are, and a line's source alone decides its templates.
+    shortcut: Option<JsonEncoder>,
     times: TimeWriter,
     /// Holds one event at a time.
     arena: Bump,
@@ -68,6 +72,8 @@ struct Source<'a> {
     /// The remaining keys, each with its JSON.
     members: Vec<(&'a str, &'a str)>,
     secrets: Vec<Vec<&'a str>>,
+    /// For the shortcut: the JSON of the above, and each template's text.
+    ready: Option<(SourceJson, Vec<Option<String>>)>,
 }
 
 /// The events that gave no record, by index.
@@ -96,9 +102,14 @@ impl Shaper {
             return Ok(None);
         }
         let templates = layout.templates.iter().map(Template::new);
+        let templates: Vec<_> = templates.collect::<Result<_, _>>()?;
+        let varies = |template: &Template| template.reads_time_or(&KEYS_OF_A_LINE);
+        let has_shortcut =
+            chain.is_empty() && !layout.message_only && !templates.iter().any(varies);
         Ok(Some(Self {
             chain,
-            templates: templates.collect::<Result<_, _>>()?,
+            templates,
+            shortcut: has_shortcut.then(JsonEncoder::default),
             message: layout.message_only.then(|| Path::new(MESSAGE)),
             times: TimeWriter::default(),
             arena: Bump::new(),
@@ -151,14 +162,24 @@ impl Shaper {
         let log = log_object(0, path).as_deref().map(keep);
         let members = Value::Metadata(fields).take_members(arena);
         let members = members.into_iter().flatten();
-        Source {
+        let mut source = Source {
             path,
             log,
             members: members
                 .filter_map(|m| Some((m.key, m.value.json()?)))
                 .collect(),
             secrets: (self.chain).secrets_in(&[fields, log.unwrap_or_default()], arena),
+            ready: None,
+        };
+        if self.shortcut.is_some() {
+            let mut line = source.event(Event::default(), "", EventId::default(), arena);
+            let texts = self.templates.iter().map(|template| {
+                let mut text = String::new();
+                template.render(&mut line, 0, &mut text).then_some(text)
+            });
+            source.ready = Some((SourceJson::new(origin), texts.collect()));
         }
+        source
     }
 
     fn shape(
@@ -169,6 +190,17 @@ impl Shaper {
         is_retry: bool,
         records: &mut Records,
     ) -> Shaped {
+        let is_line = event.flags & flag::OBJECT == 0 && event.attributes.is_empty();
+        if is_line
+            && let Some((encoder, (json, texts))) =
+                self.shortcut.as_mut().zip(source.ready.as_ref())
+        {
+            for text in texts {
+                records.push_field(|out| text.as_ref().map(|text| out.push_str(text)).is_some());
+            }
+            records.push(id, source_number, |out| encoder.write(out, event, id, json));
+            return Shaped::Record;
+        }
         self.arena.reset();
         let text = simdutf8::basic::from_utf8(event.text)
             .unwrap_or_else(|_| self.arena.alloc_str(&String::from_utf8_lossy(event.text)));

@@ -34,6 +34,10 @@ impl Path {
         Self(undotted.unwrap_or_else(|| text.to_owned()))
     }
 
+    pub fn first_key(&self) -> &str {
+        self.0.split_once('.').map_or(&self.0, |(first, _)| first)
+    }
+
     pub fn visit<'a>(
         &self,
         event: &mut Members<'a>,

@@ -41,6 +41,15 @@ impl Template {
         })
     }
 
+    /// Whether the text can depend on the time, or on one of these keys of the event itself.
+    pub fn reads_time_or(&self, keys: &[&str]) -> bool {
+        self.parts.iter().any(|part| match part {
+            Part::Literal(_) => false,
+            Part::Field { path, .. } => keys.contains(&path.first_key()),
+            Part::Date(_) => true,
+        })
+    }
+
     /// Returns whether the event has all that the template needs.
     pub fn render(&self, event: &mut Members, logged_ns: i64, out: &mut String) -> bool {
         let limit = out.len() + MAX_RENDERED_BYTES;

@@ -25,8 +25,8 @@ struct Shaped {
 }
 
 /// `processors` is the inside of a YAML list, and `output` more fields of the output.
-/// Also gives the count of failures.
-fn records_for(processors: &str, output: &str, layout: &Layout, line: &[u8]) -> (Records, u64) {
+/// Also gives the counter of failures.
+fn shaper_for(processors: &str, output: &str, layout: &Layout) -> (Shaper, IntCounter) {
     let spec = parse_manifest(&format!(
         "{{apiVersion: spoolship.dev/v1, kind: ShipperPipeline, metadata: {{name: a}}, spec: {{\
          inputs: [{{name: a, containers: {{}}}}], processors: [{processors}], \
@@ -37,7 +37,11 @@ fn records_for(processors: &str, output: &str, layout: &Layout, line: &[u8]) -> 
     let shaper = Shaper::new(&spec.processors, &spec.outputs[0], layout, |_| {
         failures.clone()
     });
-    let mut shaper = shaper.unwrap().unwrap();
+    (shaper.unwrap().unwrap(), failures)
+}
+
+fn records_for(processors: &str, output: &str, layout: &Layout, line: &[u8]) -> (Records, u64) {
+    let (mut shaper, failures) = shaper_for(processors, output, layout);
     let fields = json!({
         "host": {"name": "node1"},
         "kubernetes": {"namespace": "shop", "labels": {"app_io/name": "cart", "key": "tok-9f3a"}},
@@ -48,11 +52,15 @@ fn records_for(processors: &str, output: &str, layout: &Layout, line: &[u8]) -> 
         flags: flag::MULTILINE,
         ..Event::default()
     };
+    (shape_one(&mut shaper, &origin, event), failures.get())
+}
+
+fn shape_one(shaper: &mut Shaper, origin: &Origin, event: Event<'_>) -> Records {
     let (arena, mut records) = (Bump::new(), Records::default());
-    let source = shaper.source(&origin, &arena);
+    let source = shaper.source(origin, &arena);
     let number = records.add_source(String::new());
     shaper.shape(event, [1, 2], (number, &source), false, &mut records);
-    (records, failures.get())
+    records
 }
 
 fn shape_for(processors: &str, output: &str, line: &str) -> Shaped {

@@ -91,3 +91,43 @@ fn the_message_alone_keeps_its_bytes_unless_a_processor_changes_it() {
     assert!(!String::from_utf8(redacted).unwrap().contains("secret"));
     assert_eq!(value("{removeFields: {fields: [message]}}", b"a"), None);
 }
+
+#[test]
+fn templates_of_a_source_give_the_same_records_by_the_shortcut() {
+    let fields =
+        json!({"host": {"name": "n\"1"}, "kubernetes": {"labels": {"a_b": "c"}, "x": null}});
+    let origins = [
+        Origin::of_file(String::new(), Path::new("/a\\0.log"), &fields),
+        Origin::default(),
+    ];
+    let of_source = "%{host.name} %{kubernetes.labels.a.b}%{kubernetes.x:d} %{peer:none} %{host} x";
+    let of_line = "%{message} %{stream} %{event.id} %{log.file.path} %{@timestamp} %{+yyyy}";
+    let cases = [(of_source, true), (of_line, false)];
+    let cases = cases.map(|(texts, is_quick)| texts.split(' ').map(move |text| (text, is_quick)));
+    let mut random = fastrand::Rng::with_seed(1);
+    for (text, is_quick) in cases.into_iter().flatten() {
+        let layout = Layout {
+            templates: vec![TemplateSpec::verbatim(text)],
+            ..Layout::default()
+        };
+        let mut shapers = [(); 2].map(|()| shaper_for("", "", &layout).0);
+        assert_eq!(shapers[1].shortcut.take().is_some(), is_quick, "{text}");
+        for _ in 0..200 {
+            let line: Vec<_> = (0..random.u8(..80)).map(|_| random.u8(..)).collect();
+            let is_object = random.u8(..4) == 0;
+            let event = Event {
+                text: if is_object { br#"{"peer":"a"}"# } else { &line },
+                time_ns: random.i64(..),
+                flags: random.u64(..flag::OBJECT) | if is_object { flag::OBJECT } else { 0 },
+                attributes: [&b""[..], br#"{"peer":"b"}"#][random.usize(..2)],
+            };
+            let origin = &origins[random.usize(..2)];
+            let [quick, slow] = shapers.each_mut().map(|shaper| {
+                let records = shape_one(shaper, origin, event);
+                let field = records.get(0).unwrap().field(0).map(str::to_owned);
+                (String::from_utf8(records.lines().to_vec()).unwrap(), field)
+            });
+            assert_eq!(quick, slow, "{text}");
+        }
+    }
+}
