@@ -3,6 +3,7 @@
 mod access;
 mod oauth;
 mod security;
+mod spin;
 mod trouble;
 
 use std::sync::Arc;

@@ -271,6 +271,22 @@ impl Agent {
         targets.map(|path| path.display().to_string()).collect()
     }
 
+    /// Of the living threads whose names start so.
+    pub fn cpu_time(&self, name: &str) -> Duration {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap();
+        let stats = threads.flat_map(|thread| fs::read_to_string(thread?.path().join("stat")));
+        let hundredths = stats.filter_map(|stat| {
+            let (_, fields) = stat.split_once(&format!("({name}"))?.1.rsplit_once(')')?;
+            let user_and_system = fields.split_whitespace().skip(11).take(2);
+            Some(
+                user_and_system
+                    .map(|ticks| ticks.parse::<u32>().unwrap())
+                    .sum::<u32>(),
+            )
+        });
+        Duration::from_millis(10) * hundredths.reduce(|a, b| a + b).unwrap()
+    }
+
     pub fn peak_resident_bytes(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));

@@ -38,6 +38,20 @@ fn timeouts_are_put_down_to_their_cause_and_leave_no_connection_behind() {
 }
 
 #[test]
+fn waiting_for_a_distant_broker_takes_next_to_no_cpu() {
+    let (broker, round_trip) = (Broker::start(), Duration::from_millis(200));
+    broker.0.broker_round_trip_time(1, round_trip).unwrap();
+    // Each of the ten batches waits for the answer to the last.
+    let output = broker.output("properties: {batch.num.messages: '10'}");
+    let sandbox = Sandbox::new(FILES, &output);
+    sandbox.write("logs/a.log", plain(&numbered(0..100)));
+    let agent = sandbox.start();
+    agent.wait_for_metric(DELIVERED, 100);
+    let spent = agent.cpu_time("rdk:broker");
+    assert!(spent < round_trip, "{spent:?}");
+}
+
+#[test]
 fn an_idle_output_shows_an_outage_only_while_it_lasts() {
     let broker = Broker::start();
     broker.0.broker_down(1).unwrap();
