@@ -60,8 +60,9 @@ pub struct Batch<S> {
     pub sent_at: Option<Instant>,
     /// Whether later events are to join its next send.
     pub wants_company: bool,
-    /// The larger of its records and its sets, most of which may have been filtered out.
-    pub held_bytes: usize,
+    /// Of its sets, most of whose events may have been filtered out.
+    pub set_bytes: usize,
+    pub record_bytes: usize,
 }
 
 /// What to do about an event that was not delivered.
@@ -76,12 +77,19 @@ impl<S: EventSet> Batch<S> {
             parts: Vec::new(),
             sent_at: None,
             wants_company: false,
-            held_bytes: 0,
+            set_bytes: 0,
+            record_bytes: 0,
         }
     }
 
     pub fn open_events(&self) -> u32 {
         self.parts.iter().map(|part| part.open.len() as u32).sum()
+    }
+
+    /// The memory that it takes, or will take when it is sent again.
+    pub fn held_bytes(&self) -> usize {
+        let is_open = self.parts.iter().any(|part| !part.open.is_empty());
+        self.set_bytes + if is_open { self.record_bytes } else { 0 }
     }
 
     pub fn awaits_sending(&self) -> bool {
@@ -102,7 +110,10 @@ impl<S: EventSet> Batch<S> {
             Some(part) => self
                 .parts
                 .extend((room > 0).then(|| part.split_front(room))),
-            None => self.held_bytes += std::mem::take(&mut later.held_bytes),
+            None => {
+                self.set_bytes += std::mem::take(&mut later.set_bytes);
+                self.record_bytes += std::mem::take(&mut later.record_bytes);
+            }
         }
         later.parts.is_empty()
     }

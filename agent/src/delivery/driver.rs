@@ -23,8 +23,8 @@ use crate::output::{
     Report,
 };
 
-/// How far sending runs ahead of the cursor.
-const WINDOW_BYTES: usize = 8 << 20;
+/// The most that the sets ahead of the cursor and the undelivered records may take together.
+const WINDOW_BYTES: usize = 11 << 20;
 /// A batch takes no further frame once it has this size.
 const BATCH_BYTES: usize = 512 << 10;
 const TEND_INTERVAL: Duration = Duration::from_millis(250);
@@ -154,7 +154,7 @@ impl<F: Feed> Driver<F> {
     }
 
     fn is_window_full(&self) -> bool {
-        let bytes: usize = self.window.iter().map(|batch| batch.held_bytes).sum();
+        let bytes: usize = self.window.iter().map(Batch::held_bytes).sum();
         bytes >= WINDOW_BYTES || self.window.len() >= MAX_BATCHES_IN_FLIGHT
     }
 
@@ -176,8 +176,8 @@ impl<F: Feed> Driver<F> {
     /// Encodes what the feed has, up to a batch's size.
     fn fill_batch(&mut self) -> Batch<F::Set> {
         self.records.clear();
-        let (mut batch, mut room, mut set_bytes) = (Batch::new(), MAX_BATCH_EVENTS as u32, 0);
-        while room > 0 && batch.held_bytes < BATCH_BYTES {
+        let (mut batch, mut room) = (Batch::new(), MAX_BATCH_EVENTS as u32);
+        while room > 0 && batch.set_bytes.max(batch.record_bytes) < BATCH_BYTES {
             let remainder = self
                 .remainder
                 .take()
@@ -194,8 +194,8 @@ impl<F: Feed> Driver<F> {
             self.status.filtered.inc_by(unsent.filtered.len() as u64);
             self.feed.note_filtered(&part.set, &unsent.filtered);
             part.rejected = unsent.rejected;
-            set_bytes += part.set.size_bytes();
-            batch.held_bytes = set_bytes.max(self.records.size_bytes());
+            batch.set_bytes += part.set.size_bytes();
+            batch.record_bytes = self.records.size_bytes();
             batch.parts.push(part);
         }
         batch

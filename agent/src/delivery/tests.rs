@@ -351,3 +351,15 @@ fn nothing_is_sent_while_rejected_events_cannot_be_kept() {
         })
     });
 }
+
+#[test]
+fn only_undelivered_records_fill_the_window() {
+    // As records, 70 of these are about 15 MiB.
+    let sizes = [MAX_BATCH_EVENTS as u64; 70];
+    let mut run = Run::of(&sizes);
+    run.spec.max_in_flight = Some(256);
+    let (books, _) = run
+        .answer(|number, books| (number > 0 || books.sends.len() >= 70).then_some(Answer::Deliver));
+    assert!(books.most_in_flight < 70, "{}", books.most_in_flight);
+    assert_eq!((books.sends.len(), books.abandonments), (70, 0));
+}

@@ -31,6 +31,8 @@ pub struct Record<'a> {
     /// The same for all the events of one container or file.
     pub source_key: &'a str,
     pub value: &'a [u8],
+    /// The value's length, which outlasts [`Records::free_values`].
+    pub value_bytes: usize,
     field_text: &'a str,
     fields: &'a [Option<Range<usize>>],
 }
@@ -113,6 +115,11 @@ impl Records {
         (records, left_out)
     }
 
+    /// Leaves every value empty, for an output whose client has made copies of them.
+    pub fn free_values(&mut self) {
+        self.lines = Vec::new();
+    }
+
     pub fn count(&self) -> u32 {
         self.entries.len() as u32
     }
@@ -139,7 +146,8 @@ impl Records {
         Record {
             id: entry.id,
             source_key: &self.source_keys[entry.source],
-            value: &self.lines[entry.value.clone()],
+            value: self.lines.get(entry.value.clone()).unwrap_or_default(),
+            value_bytes: entry.value.len(),
             field_text: &self.field_text,
             fields: &self.fields[entry.fields.clone()],
         }

@@ -56,6 +56,10 @@ fn common_settings(spec: &KafkaOutput, is_idempotent: bool) -> Settings {
         ("queue.buffering.max.messages", "0"),
         ("message.max.bytes", "100000000"),
     ]));
+    if matches!(spec.compression(), Compression::Lz4 | Compression::Zstd) {
+        // Otherwise a request keeps a copy of its records from before compression.
+        settings.extend(owned([("message.copy.max.bytes", "0")]));
+    }
     settings
 }
 

@@ -16,8 +16,9 @@ const STALLED_AFTER: Duration = Duration::from_millis(400);
 /// Longer than the longest backoff.
 const IDLE_AFTER: Duration = Duration::from_secs(15);
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
-const TOO_FEW_REPLICAS: &str = "; while a broker is down, a topic may also have fewer in-sync \
-    replicas than its min.insync.replicas";
+/// The client retries a write with no leader or too few replicas by itself, and never tells of it.
+pub const SILENT_STALL_ADVICE: &str =
+    "check that each partition has a leader and min.insync.replicas in sync, and the network";
 
 pub struct Health {
     status: Arc<OutputStatus>,
@@ -63,9 +64,8 @@ impl Health {
         if (self.active_at).is_some_and(|at| at.elapsed() >= STALLED_AFTER)
             && let Some(mut failure) = access.trouble()
         {
-            // The client retries a write with too few replicas by itself, and never tells of it.
             if failure.fault == Fault::Connection {
-                failure.message.push_str(TOO_FEW_REPLICAS);
+                failure.message.extend(["; also ", SILENT_STALL_ADVICE]);
             }
             self.report(failure);
         }

@@ -3,10 +3,15 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use spoolship_crds::{Codec, Compression, KafkaOutput};
+
 use crate::event::EventId;
 
 /// Just under the broker's default limit on a batch.
-pub const DEFAULT_BATCH_BYTES: usize = 1_000_000;
+const DEFAULT_BATCH_BYTES: usize = 1_000_000;
+/// The limit is on compressed bytes, and events repeat their metadata. A partition takes one batch
+/// for each round trip, so this doubles its rate on a long link.
+const COMPRESSED_JSON_BATCH_BYTES: usize = 2 * DEFAULT_BATCH_BYTES;
 /// librdkafka sends nothing behind a batch of this many records until it is answered. That keeps
 /// the order on a partition that has not seen the producer, and so accepts any sequence number.
 const MIN_RECORDS_IN_FULL_BATCH: usize = 5;
@@ -23,6 +28,8 @@ const BENEFIT_RETURNS_AFTER: Duration = Duration::from_secs(60);
 /// Learns how large a batch may be, since the client never splits one that was refused.
 pub struct BatchSize {
     largest: usize,
+    /// What a batch may hold even if its records do not compress.
+    safe_bytes: usize,
     bytes: usize,
     /// Of the records in batches that were too large, since the last `shrink`.
     refused_bytes: usize,
@@ -32,9 +39,22 @@ pub struct BatchSize {
 }
 
 impl BatchSize {
-    pub fn new(largest: usize, now: Instant) -> Self {
+    pub fn of(spec: &KafkaOutput, now: Instant) -> Self {
+        let own = spec.properties.get("batch.size");
+        let is_json = spec.codec.unwrap_or_default() == Codec::Json;
+        match own.and_then(|bytes| bytes.parse().ok()) {
+            None if is_json && spec.compression() != Compression::None => Self {
+                safe_bytes: DEFAULT_BATCH_BYTES,
+                ..Self::new(COMPRESSED_JSON_BATCH_BYTES, now)
+            },
+            own => Self::new(own.unwrap_or(DEFAULT_BATCH_BYTES), now),
+        }
+    }
+
+    fn new(largest: usize, now: Instant) -> Self {
         Self {
             largest,
+            safe_bytes: largest,
             bytes: largest,
             refused_bytes: 0,
             changed_at: now,
@@ -50,8 +70,8 @@ impl BatchSize {
     /// A larger record goes alone.
     pub fn largest_record_bytes(&self) -> usize {
         let room = match self.bytes == self.largest {
-            true => self.bytes.max(SMALLEST_USUAL_BATCH_BYTES),
-            false => self.bytes,
+            true => self.safe_bytes.max(SMALLEST_USUAL_BATCH_BYTES),
+            false => self.bytes.min(self.safe_bytes),
         };
         room / MIN_RECORDS_IN_FULL_BATCH
     }
@@ -188,6 +208,23 @@ mod tests {
                 });
                 assert!(rounds.is_some(), "{largest} {record_bytes}");
             }
+        }
+    }
+
+    #[test]
+    fn only_compressed_json_gets_larger_batches_and_no_larger_records_in_them() {
+        for (fields, expected) in [
+            ("", (2_000_000, 200_000)),
+            (r#","compression":"None""#, (1_000_000, 200_000)),
+            (r#","codec":"Text""#, (1_000_000, 200_000)),
+            (
+                r#","properties":{"batch.size":"5000000"}"#,
+                (5_000_000, 1_000_000),
+            ),
+        ] {
+            let spec = format!(r#"{{"brokers":[],"topic":"a"{fields}}}"#);
+            let size = BatchSize::of(&serde_json::from_str(&spec).unwrap(), Instant::now());
+            assert_eq!((size.bytes(), size.largest_record_bytes()), expected);
         }
     }
 

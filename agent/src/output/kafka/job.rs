@@ -116,6 +116,10 @@ impl Job {
                 break;
             }
         }
+        // Only a test's record goes out again from here. The driver encodes any other anew.
+        if !self.has_unsent() && !self.is_testing {
+            self.records.free_values();
+        }
     }
 
     /// Takes the answers to the flight.

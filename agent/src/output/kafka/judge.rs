@@ -212,7 +212,7 @@ impl Judge<'_> {
             job.has_failed |= !matches!(verdict, Verdict::Reject(_));
             match (verdict, &self.fatal) {
                 (Verdict::Reject(reason), _) => {
-                    let (topic, bytes) = (sent.topic, sent.record.value.len());
+                    let (topic, bytes) = (sent.topic, sent.record.value_bytes);
                     let detail = format!("topic {topic} refused a value of {bytes} bytes: {code}");
                     job.receipt.reject(index, Rejection::new(reason, &detail));
                 }

@@ -18,7 +18,8 @@ mod topics;
 mod worker;
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
 
 use spoolship_crds::KafkaOutput;
 
@@ -29,9 +30,14 @@ use job::Job;
 use shape::Shape;
 use worker::{Event, Worker};
 
+/// The worker never waits for the network, so this passes only if its thread is starved.
+const HANDOVER_PATIENCE: Duration = Duration::from_millis(100);
+
 pub struct Kafka {
     shape: Arc<Shape>,
     events: Sender<Event>,
+    /// Disconnects when the worker has seen to the last send.
+    handover: Option<Receiver<()>>,
 }
 
 impl Kafka {
@@ -42,7 +48,11 @@ impl Kafka {
         if let Err(error) = spawn("kafka", move || worker.run(&inbox)) {
             status.fail(Failure::new(Fault::Other, error.to_string()));
         }
-        Self { shape, events }
+        Self {
+            shape,
+            events,
+            handover: None,
+        }
     }
 }
 
@@ -56,14 +66,18 @@ impl Output for Kafka {
     }
 
     fn send(&mut self, records: &Records, receipt: Receipt) {
+        // Copies of the records would pile up whenever encoding is quicker than the worker.
+        let (done, handover) = mpsc::channel();
+        if let Some(last) = self.handover.replace(handover) {
+            let _ = last.recv_timeout(HANDOVER_PATIENCE);
+        }
         // Unheard, the receipt is dropped, and so asks for a resend.
         let job = Job::new(records.clone(), receipt);
-        let _ = self.events.send(Event::Send(Box::new(job)));
+        let _ = self.events.send(Event::Send(Box::new(job), done));
     }
 
-    /// librdkafka retries both without a word.
     fn timeout_advice(&self) -> &'static str {
-        "check that each partition has a leader and min.insync.replicas in sync, and the network"
+        health::SILENT_STALL_ADVICE
     }
 
     fn abandon(&mut self) {

@@ -42,6 +42,8 @@ pub struct Flight<'a> {
     producer: &'a Producer,
     slot: usize,
     count: u32,
+    /// Saves the client a look at the clock for each record.
+    timestamp_ms: i64,
 }
 
 fn slot_of(ticket: u64) -> usize {
@@ -83,6 +85,7 @@ impl Producer {
             producer: self,
             slot,
             count: 0,
+            timestamp_ms: jiff::Timestamp::now().as_millisecond(),
         }
     }
 
@@ -123,6 +126,7 @@ impl Flight<'_> {
         let mut message = BaseRecord::<str, [u8], _>::with_opaque_to(topic, opaque);
         message.payload = Some(record.value);
         message.key = shape.key(record);
+        message.timestamp = Some(self.timestamp_ms);
         message.headers = shape.headers(record);
         (self.producer.0.send(message)).map_err(|(error, _)| code_of(&error))?;
         self.count += 1;

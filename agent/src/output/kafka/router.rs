@@ -2,8 +2,10 @@
 
 use std::time::Instant;
 
+use spoolship_crds::KafkaOutput;
+
 use super::clients::Lane;
-use super::isolation::{BatchSize, DEFAULT_BATCH_BYTES, Doubt, Suspects};
+use super::isolation::{BatchSize, Doubt, Suspects};
 use super::shape::Shape;
 use super::topics::{Obstacle, Route, Topics};
 use crate::output::Record;
@@ -26,12 +28,11 @@ pub struct Way<'a> {
 }
 
 impl Router {
-    pub fn new(batch_size: Option<&String>) -> Self {
-        let largest = batch_size.and_then(|bytes| bytes.parse().ok());
+    pub fn new(spec: &KafkaOutput) -> Self {
         let now = Instant::now();
         Self {
             topics: Topics::new(now),
-            batch_size: BatchSize::new(largest.unwrap_or(DEFAULT_BATCH_BYTES), now),
+            batch_size: BatchSize::of(spec, now),
             suspects: Suspects::default(),
             doubt: Doubt::default(),
         }

@@ -108,6 +108,6 @@ impl Shape {
         let headers = self.each_header(record);
         let headers = headers.map(|(name, value)| HEADER_OVERHEAD_BYTES + name.len() + value.len());
         let key_bytes = self.key(record).map_or(0, str::len);
-        RECORD_OVERHEAD_BYTES + record.value.len() + key_bytes + headers.sum::<usize>()
+        RECORD_OVERHEAD_BYTES + record.value_bytes + key_bytes + headers.sum::<usize>()
     }
 }

@@ -25,7 +25,8 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
 const LONE_PRODUCER_LINGERS: Duration = Duration::from_secs(60);
 
 pub enum Event {
-    Send(Box<Job>),
+    /// The sender is dropped once the job has gone as far as it can for now.
+    Send(Box<Job>, Sender<()>),
     Answered,
     Probed(Option<Box<str>>, Finding),
     Abandon,
@@ -60,7 +61,7 @@ impl Worker {
             shape,
             prober: Prober::new(clients.settings.clone(), events),
             clients,
-            router: Router::new(spec.properties.get("batch.size")),
+            router: Router::new(spec),
             health: Health::new(status),
             jobs: VecDeque::new(),
             last_ticket: 0,
@@ -79,8 +80,12 @@ impl Worker {
                 true => IDLE_UPKEEP_INTERVAL,
                 false => BUSY_UPKEEP_INTERVAL,
             };
+            let mut handover = None;
             match inbox.recv_timeout(interval.saturating_sub(upkept_at.elapsed())) {
-                Ok(Event::Send(job)) => self.accept(*job),
+                Ok(Event::Send(job, done)) => {
+                    handover = Some(done);
+                    self.accept(*job);
+                }
                 Ok(Event::Probed(topic, finding)) => self.note_finding(topic, finding),
                 Ok(Event::Abandon) => self.abandon(),
                 Ok(Event::Stop) => return,
@@ -94,6 +99,7 @@ impl Worker {
             while self.dispatch() {
                 self.collect();
             }
+            drop(handover);
         }
     }
 

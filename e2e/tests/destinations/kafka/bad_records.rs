@@ -19,6 +19,10 @@ pub const TESTS: &[Test] = &[
     ),
     ("a_kill_after_a_rejection_leaves_one_dead_letter", killed),
     ("many_large_records_in_a_backlog_keep_the_order", many_large),
+    (
+        "a_backlog_that_does_not_compress_keeps_the_order",
+        incompressible,
+    ),
     ("a_record_that_its_topic_refuses_falls_back", invalid),
     ("a_topic_that_refuses_every_record_only_delays", all_invalid),
 ];
@@ -129,6 +133,26 @@ fn many_large(lab: &Lab) -> Result<()> {
             letters.len()
         );
         Ok(())
+    })
+}
+
+/// The first batches count on compression to fit the broker's default limit.
+fn incompressible(lab: &Lab) -> Result<()> {
+    let mut topic = Cluster::start(lab)?.create_topic("noise", 1, &[])?;
+    let noise = large_line();
+    Standalone::run(|pipeline| {
+        let mut log = pipeline.log("app")?;
+        for at in (0..noise.len()).step_by(10_000).cycle().take(600) {
+            log.append_other(&noise[at..][..10_000])?;
+            log.append_lines(1)?;
+        }
+        // Lets a batch fill up, however quick the broker is.
+        let settings = json!({"properties": {"linger.ms": "2000"}});
+        let agent = start(pipeline, &output(Plaintext, &topic.name, settings))?;
+        await_in_order(&agent, &mut topic, &[&log])?;
+        let is_told = agent.all_it_says()?.contains("batches are cut to");
+        ensure!(is_told, "no batch was refused");
+        pipeline.check_no_dead_letters()
     })
 }
 
