@@ -144,9 +144,12 @@ fn run(
     }
     // The other may count gaps: it cannot know that a pod deleted while it was down had no more lines.
     subjects[0].agent.status()?.check_no_loss()?;
-    subjects
-        .iter()
-        .try_for_each(|subject| subject.samples.check_flat(subject.name))
+    // The restarted agent's memory is only shown: it depends on whether a life met an outage.
+    let [grown, _] = subjects
+        .each_ref()
+        .map(|subject| subject.samples.growth(subject.name));
+    ensure!(grown.is_empty(), grown.join("; "));
+    Ok(())
 }
 
 fn join(thread: ScopedJoinHandle<'_, Result<u64>>) -> Result<u64> {

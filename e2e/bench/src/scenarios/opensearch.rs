@@ -18,7 +18,7 @@ use crate::shipper::Shipper;
 use crate::topic::Topic;
 
 pub fn from_kafka(rig: &Rig<'_>, outcome: &mut Outcome) -> Result<()> {
-    let events = rig.size.lines / 10;
+    let events = rig.size.lines / 20;
     outcome.load = format!(
         "{} of the workload's events, into one shard with dynamic mappings.",
         number(events as f64)

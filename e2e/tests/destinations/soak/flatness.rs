@@ -1,6 +1,6 @@
 //! Whether an agent's memory and descriptors grow. The first quarter of the run only warms it up.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use spoolship_e2e::usage::Usage;
 
 /// Over 20 minutes, this is under 4 bytes a line or 8 KiB a pod.
@@ -22,7 +22,9 @@ impl Samples {
         Ok(())
     }
 
-    pub fn check_flat(&self, name: &str) -> Result<()> {
+    /// Prints the medians, and names what grew.
+    pub fn growth(&self, name: &str) -> Vec<String> {
+        let mut grown = Vec::new();
         for (what, samples, slack) in [
             ("resident KiB", &self.resident_kib, MEMORY_SLACK_KIB),
             ("descriptors", &self.descriptors, DESCRIPTOR_SLACK),
@@ -32,11 +34,10 @@ impl Samples {
                 quarter[quarter.len() / 2]
             });
             println!("  {name}: {what} by quarter {medians:?}");
-            ensure!(
-                medians[3] <= medians[1] + slack,
-                "{name}: {what} grew, {medians:?}"
-            );
+            if medians[3] > medians[1] + slack {
+                grown.push(format!("{name}: {what} grew, {medians:?}"));
+            }
         }
-        Ok(())
+        grown
     }
 }
