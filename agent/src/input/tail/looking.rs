@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use spoolship_spool::Result;
 
 use super::discovery::list_log_folder;
+use super::log_file::LogFile;
 use super::watcher::{Change, Target};
 use super::{Tailer, limits};
 
@@ -135,6 +136,9 @@ impl Tailer {
             .values_mut()
             .filter(|s| s.container.is_none() && s.input().is_some());
         plain.try_for_each(|source| {
+            if self.context.once {
+                source.files.iter_mut().for_each(LogFile::note_shrinking);
+            }
             source
                 .check_for_truncation(false, &mut self.context)
                 .map(drop)

@@ -234,6 +234,13 @@ impl LogFile {
         stat.is_some_and(|stat| stat.size == 0 || self.position.head_len > 0)
     }
 
+    /// For a run that takes no new sizes: notices that lines it has yet to read were cut off.
+    pub fn note_shrinking(&mut self) {
+        self.unchecked |= self.unread_bytes() > 0
+            && !self.is_gzipped()
+            && (self.current_stat()).is_some_and(|stat| stat.size < self.position.size);
+    }
+
     pub fn is_gzipped(&self) -> bool {
         let open = self.handle.as_ref().map(|handle| handle.gzipped);
         open.or(self.location.as_ref().map(|at| at.gzipped)) == Some(true)

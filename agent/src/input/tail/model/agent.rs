@@ -64,6 +64,13 @@ impl Agent {
         self.tailer.is_none()
     }
 
+    /// Stops it, and makes its next run a retirement that reads the files.
+    pub fn retire(&mut self) {
+        let finish_files = Some("token".into());
+        self.settings.mode = Mode::Retire { finish_files };
+        (self.tailer, self.holds_files) = (None, true);
+    }
+
     pub fn tailer(&mut self) -> &mut Tailer {
         self.tailer.get_or_insert_with(|| {
             let board = Board::new(
@@ -84,7 +91,7 @@ impl Agent {
     }
 
     /// As under backpressure: it learns what is on disk, and reads nothing.
-    fn look(&mut self) {
+    pub fn look(&mut self) {
         let tailer = self.tailer();
         tailer.discover().unwrap();
         tailer.catch_truncations().unwrap();

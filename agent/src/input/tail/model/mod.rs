@@ -4,6 +4,7 @@
 //! `SPOOLSHIP_SEED=N` replays one seed, and `SPOOLSHIP_SOAK=1` runs many more.
 
 mod agent;
+mod finishing;
 mod kubelet;
 mod logrotate;
 mod shortcuts;

@@ -183,13 +183,17 @@ impl Source {
         if !context.once && context.now < ends_at {
             return Ok(Step::WaitUntil(ends_at));
         }
-        if !file.is_gzipped()
-            && file
-                .current_stat()
-                .is_some_and(|stat| stat.size > file.position.size)
-        {
+        let has_grown = !file.is_gzipped()
+            && (file.current_stat()).is_some_and(|stat| stat.size > file.position.size);
+        if has_grown && (!context.once || context.is_leaving) {
             self.touched = !context.once;
             return Ok(Step::Failed);
+        }
+        // Its open part would be joined to the next file's first line.
+        let must_end = file.position.mid_line.is_some() && index + 1 < self.files.len();
+        if has_grown && !must_end {
+            // The line was finished after this run began. No later run may come for what follows it.
+            return Ok(Step::Next);
         }
         self.read(index, true, buffer, context)
     }
