@@ -71,6 +71,11 @@ impl LocalDisk {
         })
     }
 
+    /// Whether the folder holds something, and has never been locked as a store.
+    pub fn is_foreign(path: &Path) -> io::Result<bool> {
+        Ok(fs::read_dir(path)?.next().is_some() && !path.join(LOCK_NAME).is_file())
+    }
+
     /// Whether the lock file has been deleted, as with the whole folder, so that it holds nothing.
     pub fn has_lost_lock(&self) -> bool {
         (self.lock.as_ref()).is_some_and(|lock| lock.metadata().is_ok_and(|m| m.nlink() == 0))

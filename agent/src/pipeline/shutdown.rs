@@ -93,13 +93,14 @@ pub(super) async fn supervise(
         }
     }
     let complete = running.is_drained() && !was_receiving;
-    let has_no_letters = running.dead_letter_count() == Some(0);
-    let has_unknown_letters = running.has_unknown_letters();
 
     running.control.abandon();
     running.dead_letters.stop();
     running.outputs.iter().for_each(DeliveryHandle::stop);
     wait_up_to(patience, || running.all_have_stopped()).await;
+    // Only now, since an output that is not waited for can make a letter until it stops.
+    let has_no_letters = running.dead_letter_count() == Some(0);
+    let has_unknown_letters = running.has_unknown_letters();
     // This ends the open tickets, which lets the inputs answer their senders for the last time.
     let closed = running.committer.close();
     wait_up_to(closing_time / 2, || running.services.all_have_finished()).await;

@@ -94,6 +94,16 @@ fn a_discard_removes_the_backlog_and_nothing_that_others_made() {
 }
 
 #[test]
+fn a_discard_leaves_alone_a_folder_that_only_has_the_name_of_a_spool() {
+    let sandbox = Sandbox::new(FILES, TO_FILE);
+    sandbox.write("var/spool/mail/root", "mine");
+    let refusal = stderr(&sandbox.expect_exit(1, "spool remove --data-dir var --discard"));
+    assert!(refusal.contains("not made by an agent"), "{refusal}");
+    assert!(sandbox.path("var/spool/mail/root").exists());
+    assert!(!sandbox.path("var/spool/lock").exists());
+}
+
+#[test]
 fn in_a_pod_the_next_agent_waits_for_the_spool() {
     let sandbox = stranded();
     let first = sandbox.start_with(sandbox.command(RETIRE));

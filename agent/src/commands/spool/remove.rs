@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use spoolship_spool::LocalDisk;
+
 use crate::cli::RemoveArgs;
 use crate::commands::print;
 use crate::dead_letters::{self, last_run};
@@ -18,7 +20,7 @@ pub fn remove(args: &RemoveArgs) -> Result<(), Error> {
         return print(format_args!("{} does not exist", data_dir.display()));
     }
     let stores = [spool_folder(data_dir), dead_letters::folder(data_dir)];
-    let present: Vec<_> = stores.iter().filter(|store| store.exists()).collect();
+    let present = present_among(&stores)?;
     let _locks = pipeline::runtime()?.block_on(async {
         let (mut signals, mut locks) = (Signals::listen()?, Vec::new());
         for store in &present {
@@ -32,7 +34,7 @@ pub fn remove(args: &RemoveArgs) -> Result<(), Error> {
             data_dir.display()
         )));
     }
-    delete(data_dir, &stores).map_err(&failed)?;
+    delete(data_dir, &stores, &present).map_err(&failed)?;
     match fs::remove_dir(data_dir).map_err(|error| (error.kind(), error)) {
         Ok(()) => print(format_args!("Removed {}", data_dir.display())),
         Err((
@@ -46,12 +48,33 @@ pub fn remove(args: &RemoveArgs) -> Result<(), Error> {
     }
 }
 
+/// Refuses a folder that only has a store's name, as `/var/spool` does.
+fn present_among(stores: &[PathBuf]) -> Result<Vec<&PathBuf>, Error> {
+    let mut present = Vec::new();
+    for store in stores {
+        match LocalDisk::is_foreign(store) {
+            Ok(false) => present.push(store),
+            Ok(true) => {
+                return Err(Error::Incomplete(format!(
+                    "{} has no lock file, so it was not made by an agent: check --data-dir",
+                    store.display()
+                )));
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(Error::system("read the data folder")(error)),
+        }
+    }
+    Ok(present)
+}
+
 /// Each store is renamed first, so that no crash leaves half of one for an agent to open.
-fn delete(data_dir: &Path, stores: &[PathBuf]) -> io::Result<()> {
+fn delete(data_dir: &Path, stores: &[PathBuf], locked: &[&PathBuf]) -> io::Result<()> {
     for store in stores {
         let doomed = store.with_extension("removed");
         unless_missing(fs::remove_dir_all(&doomed))?;
-        unless_missing(fs::rename(store, &doomed))?;
+        if locked.contains(&store) {
+            unless_missing(fs::rename(store, &doomed))?;
+        }
         File::open(data_dir)?.sync_all()?;
         unless_missing(fs::remove_dir_all(&doomed))?;
     }
