@@ -10,6 +10,7 @@ use spoolship_e2e::workload::{self, Writer};
 
 use crate::operator::pipeline::Pipeline;
 
+pub mod deletion;
 pub mod explain;
 pub mod leader;
 pub mod monitoring;

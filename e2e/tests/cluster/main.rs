@@ -26,6 +26,7 @@ const MODULES: &[(&str, &[Test])] = &[
     ("operator", operator::TESTS),
     ("kafka_output", kafka_output::TESTS),
     ("collect", collect::TESTS),
+    ("backlog::deletion", backlog::deletion::TESTS),
     ("backlog::explain", backlog::explain::TESTS),
     ("backlog::leader", backlog::leader::TESTS),
     ("backlog::monitoring", backlog::monitoring::TESTS),

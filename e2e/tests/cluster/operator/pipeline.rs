@@ -107,14 +107,24 @@ impl<'a> Pipeline<'a> {
 }
 
 impl Drop for Pipeline<'_> {
+    /// Retains, since a drain would wait for an output or an image that the test has broken.
     fn drop(&mut self) {
-        if let Err(error) = self.lab.kubectl(&[
-            "delete",
-            "shipperpipeline",
-            self.name,
-            "--cascade=foreground",
-        ]) {
-            eprintln!("{error:#}");
+        // This fails if the test has deleted the pipeline itself.
+        let _ = self.edit(json!({"deletionPolicy": "Retain"}));
+        let ledger = format!(
+            "--selector=spoolship.dev/role=ledger,spoolship.dev/pipeline={}",
+            self.name
+        );
+        for what in [["shipperpipeline", self.name], ["configmaps", &ledger]] {
+            let how = [
+                "--cascade=foreground",
+                "--ignore-not-found",
+                "--timeout=2m",
+                IN_NAMESPACE,
+            ];
+            if let Err(error) = self.lab.kubectl(&[&["delete"], &what[..], &how].concat()) {
+                eprintln!("{error:#}");
+            }
         }
     }
 }
