@@ -24,6 +24,7 @@ const RELAY: &str = r#"awk '$2 == "stderr" {print > "/dev/stderr"; next} {print}
     3>&1 4>&2 >/proc/1/fd/1 2>/proc/1/fd/2"#;
 
 /// One container, and what it has been told to log.
+#[derive(Clone)]
 pub struct Writer {
     pub container: Container,
     /// The runtime's id for each restart of the container.

@@ -2,6 +2,9 @@
 
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, Result};
 
+use super::words;
+use crate::fleet::LastKnown;
+
 const REASONS: [&str; 2] = ["node_gone", "discarded"];
 
 pub struct SpoolMetrics {
@@ -47,13 +50,18 @@ impl SpoolMetrics {
         self.draining
             .with_label_values(&[pipeline])
             .set(nodes as i64);
-        // A counter that starts at zero lets `increase` see the first loss.
-        for reason in REASONS {
-            self.count_abandoned(pipeline, reason, [0; 3]);
-        }
     }
 
-    pub fn count_abandoned(&self, pipeline: &str, reason: &str, counts: [u64; 3]) {
+    /// Also for no spools, since a counter that starts at zero lets `increase` see the first loss.
+    pub fn count_abandoned(&self, pipeline: &str, reason: &str, spools: &[(String, LastKnown)]) {
+        let total = |count: fn(&LastKnown) -> Option<u64>| {
+            words::sum(spools.iter().filter_map(|(_, held)| count(held)))
+        };
+        let counts = [
+            spools.len() as u64,
+            total(|held| held.queued_events),
+            total(|held| held.dead_letters),
+        ];
         for (counter, count) in self.abandoned.iter().zip(counts) {
             counter.with_label_values(&[pipeline, reason]).inc_by(count);
         }

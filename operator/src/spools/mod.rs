@@ -158,6 +158,19 @@ impl<'a> Pass<'a> {
         };
         let plan = planner.plan(&sites);
         self.update_counts();
+        let losses = [
+            (&plan.vanished, "node_gone", "NodeLost", "disappeared"),
+            (
+                &plan.discarded,
+                "discarded",
+                "SpoolDiscarded",
+                "was discarded",
+            ),
+        ];
+        // While the ledger still has the nodes, so that a crash repeats the Event and never omits it.
+        for (spools, _, reason, fate) in losses {
+            self.report_loss(spools, reason, fate).await;
+        }
         // Before any pod is touched, since a finished pod is the only other record of its work.
         self.store.write(&self.ledger).await?;
 
@@ -168,15 +181,9 @@ impl<'a> Pass<'a> {
             .map(|(node, entry)| (node.clone(), plan::last_known(entry, notes.get(node))));
         context.fleet.set_holders(&name, holders.collect());
         context.metrics.spools.set_draining(&name, plan.waits.len());
-        self.report_loss(&plan.vanished, "node_gone", "NodeLost", "disappeared")
-            .await;
-        self.report_loss(
-            &plan.discarded,
-            "discarded",
-            "SpoolDiscarded",
-            "was discarded",
-        )
-        .await;
+        for (spools, label, ..) in losses {
+            context.metrics.spools.count_abandoned(&name, label, spools);
+        }
         Ok((plan, is_whole))
     }
 
@@ -193,8 +200,10 @@ impl<'a> Pass<'a> {
         for (name, entry) in &mut self.ledger.nodes {
             if let Some(counts) = self.memory.notes.get(name).and_then(|note| note.to_store) {
                 let stored = (entry.queued_events, entry.dead_letters);
-                (entry.queued_events, entry.dead_letters) =
-                    (counts.queued_events, counts.dead_letters);
+                (entry.queued_events, entry.dead_letters) = (
+                    counts.queued_events,
+                    counts.dead_letters.or(entry.dead_letters),
+                );
                 if stored != (entry.queued_events, entry.dead_letters) {
                     self.memory.counts_stored_at = Some(Instant::now());
                 }
@@ -202,13 +211,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    async fn report_loss(
-        &self,
-        spools: &[(String, LastKnown)],
-        label: &str,
-        reason: &str,
-        fate: &str,
-    ) {
+    async fn report_loss(&self, spools: &[(String, LastKnown)], reason: &str, fate: &str) {
         if spools.is_empty() {
             return;
         }
@@ -218,18 +221,6 @@ impl<'a> Pass<'a> {
             "the spool on {nodes} {fate} with {}, as last known",
             words::held(spools)
         );
-        let total = |count: fn(&LastKnown) -> Option<u64>| {
-            words::sum(spools.iter().filter_map(|(_, held)| count(held)))
-        };
-        let counts = [
-            spools.len() as u64,
-            total(|it| it.queued_events),
-            total(|it| it.dead_letters),
-        ];
-        context
-            .metrics
-            .spools
-            .count_abandoned(&object.name_any(), label, counts);
         report::data_lost(context, object, &note);
         report::event(context, object, Severity::Warning, reason, &note).await;
     }

@@ -117,9 +117,10 @@ pub struct Planner<'a> {
     pub notes: &'a mut Notes,
 }
 
+/// A stored zero says nothing, since a backlog may have arisen while no operator ran.
 pub fn last_known(entry: &Entry, note: Option<&Note>) -> LastKnown {
     note.and_then(|note| note.last_known).unwrap_or(LastKnown {
-        queued_events: entry.queued_events,
+        queued_events: entry.queued_events.filter(|count| *count > 0),
         dead_letters: entry.dead_letters,
     })
 }
@@ -304,7 +305,8 @@ impl Planner<'_> {
             (Goal::Drain, Stage::Drained) => Some(Task::Remove),
             // No agent may ever have run, for a cause that would stop a drain too.
             (Goal::Drain, _)
-                if last_known(entry, Some(note)).queued_events.is_none()
+                if entry.queued_events.is_none()
+                    && note.last_known.is_none()
                     && note.failures == 0
                     && site
                         .workers

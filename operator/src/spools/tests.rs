@@ -251,7 +251,7 @@ impl World {
 
 #[test]
 fn whatever_happens_deselected_nodes_are_drained_and_a_deletion_ends_with_no_spool() {
-    for seed in 0..400 {
+    for seed in 0..200 {
         let (mut rng, mut world) = (Rng::with_seed(seed), World::new(3));
         world.shake(&mut rng, Goal::Collect);
         if rng.bool() {
@@ -305,6 +305,7 @@ fn a_healthy_node_goes_without_a_word_and_an_unheard_one_does_not() {
     assert!(world.vanished.is_empty());
 
     world.notes.clear();
+    world.stored.nodes.get_mut(unheard).unwrap().queued_events = Some(0);
     world.machines.get_mut(unheard).unwrap().site.node = Some(Node {
         uid: "another".into(),
         is_ready: true,

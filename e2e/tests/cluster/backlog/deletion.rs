@@ -6,6 +6,7 @@ use spoolship_e2e::kafka::LAB_BROKER;
 use spoolship_e2e::lab::{Lab, NODES};
 use spoolship_e2e::operator;
 use spoolship_e2e::wait::wait_for;
+use spoolship_e2e::workload::while_writing;
 
 use super::{DEAD_BROKER, Scene};
 use crate::Test;
@@ -21,6 +22,14 @@ pub const TESTS: &[Test] = &[
         a_retained_spool_is_resumed_or_drained,
     ),
     (
+        "a_deselected_node_is_drained_and_resumes",
+        a_deselected_node_is_drained_and_resumes,
+    ),
+    (
+        "dead_letters_hold_up_a_deletion_and_a_busy_pod_does_not",
+        dead_letters_hold_up_a_deletion_and_a_busy_pod_does_not,
+    ),
+    (
         "discard_releases_and_a_vanished_node_is_reported",
         discard_releases_and_a_vanished_node_is_reported,
     ),
@@ -31,6 +40,18 @@ fn a_foreground_deletion_waits_for_its_output(lab: &Lab) -> Result<()> {
     scene.write_everywhere(100)?;
     delete(&scene, "foreground")?;
     wait_until_blocked(&scene)?;
+    let note = |node| {
+        lab.folder()
+            .join(node)
+            .join("lib/spoolship/drained/files-finished")
+    };
+    wait_for("the files' ends to be noted", || {
+        ensure!(
+            NODES.map(note).iter().all(|note| note.exists()),
+            "they are not"
+        );
+        Ok(())
+    })?;
     // These come after the end, which a new pod must not look for again.
     scene.write_everywhere(10)?;
     lab.kubectl(&["delete", "pods", operator::PODS, IN_NAMESPACE])?;
@@ -52,16 +73,96 @@ fn a_retained_spool_is_resumed_or_drained(lab: &Lab) -> Result<()> {
     let first = json!({"agent": {"nodeSelector": {"kubernetes.io/hostname": NODES[0]}}});
     let again = Pipeline::create(lab, scene.name, Scene::spec(scene.name, LAB_BROKER, first))?;
     scene.wait_for_lines([100; 2])?;
-    scene.write_everywhere(50)?;
-    scene.wait_for_lines([150, 100])?;
-    again.edit(json!({"agent": {"nodeSelector": null}}))?;
-    let delivery = scene.wait_for_lines([150; 2])?;
-    ensure!(delivery.resends == 0, "{} were resent", delivery.resends);
+    again.wait_for_event("Normal", "NodeDrained", NODES[1])?;
 
+    // The node that is not selected has its spool removed, and its files left unread.
     scene.write_everywhere(50)?;
     delete(&scene, "background")?;
     wait_until_gone(&scene)?;
-    scene.wait_for_lines([200; 2])?;
+    scene.wait_for_lines([150, 100])?;
+    ensure_nothing_is_left(&scene)
+}
+
+fn a_deselected_node_is_drained_and_resumes(lab: &Lab) -> Result<()> {
+    let mut scene = Scene::start(lab, "deselected", DEAD_BROKER, json!({}))?;
+    scene.write_everywhere(100)?;
+    wait_for("the lines to be spooled", || {
+        let status = lab.get(&["shipperpipeline", scene.name])?["status"].take();
+        ensure!(status["backlog"]["queuedEvents"] == 200, "{status}");
+        Ok(())
+    })?;
+
+    // No operator sees the agent go.
+    let scale = |replicas| {
+        lab.kubectl(&[
+            "scale",
+            "deployment/spoolship-operator",
+            replicas,
+            IN_NAMESPACE,
+        ])
+    };
+    lab.kubectl(&["label", "nodes", "--all", "--overwrite", "logs=yes"])?;
+    scene
+        .pipeline
+        .edit(json!({"agent": {"nodeSelector": {"logs": "yes"}}}))?;
+    scene.pipeline.agents()?;
+    scale("--replicas=0")?;
+    let unseen = (|| {
+        lab.kubectl(&[
+            "wait",
+            "--for=delete",
+            "pods",
+            operator::PODS,
+            IN_NAMESPACE,
+            "--timeout=2m",
+        ])
+        .ok();
+        lab.kubectl(&["label", "node", NODES[1], "logs-"])?;
+        wait_for("the node to be named as unknown", || {
+            let status = lab.try_plugin("status deselected")?;
+            status.expect(1, &["node2: it holds a spool, and has no agent"])
+        })
+    })();
+    scale("--replicas=2")?;
+    unseen?;
+
+    scene.write_everywhere(50)?;
+    scene
+        .pipeline
+        .wait_for_event("Normal", "DrainingNode", NODES[1])?;
+    scene.correct_the_broker()?;
+    scene
+        .pipeline
+        .wait_for_event("Normal", "NodeDrained", NODES[1])?;
+    scene.wait_for_lines([150, 100])?;
+    lab.kubectl(&["label", "node", NODES[1], "logs=yes"])?;
+    let delivery = scene.wait_for_lines([150; 2])?;
+    ensure!(delivery.resends == 0, "{} were resent", delivery.resends);
+    Ok(())
+}
+
+fn dead_letters_hold_up_a_deletion_and_a_busy_pod_does_not(lab: &Lab) -> Result<()> {
+    let kafka = json!({"brokers": [DEAD_BROKER], "topic": "held"});
+    let outputs = json!([{"name": "kafka", "giveUpAfter": "1s", "timeout": "1s", "kafka": kafka}]);
+    let mut scene = Scene::start(lab, "held", DEAD_BROKER, json!({"outputs": outputs}))?;
+    scene.write_everywhere(20)?;
+    let mut writers = scene.writers.clone();
+    let held = while_writing(lab, &mut writers, || {
+        delete(&scene, "foreground")?;
+        let words = "dead letters on node1, node2 to be replayed or purged (kubectl spoolship dead-letters held); deletionPolicy";
+        scene.pipeline.wait_for_reason("DrainBlocked", words)?;
+        lab.plugin("dead-letters purge held --node node2 --yes")?;
+        let held = lab.plugin("dead-letters list held --node node1 -o json")?;
+        let held = held.json_lines()?.len() as u64;
+
+        scene.correct_the_broker()?;
+        wait_for("the corrected drain to take a replay", || {
+            lab.plugin("dead-letters replay held --node node1 --timeout 10s")
+        })?;
+        wait_until_gone(&scene).map(|()| held)
+    })?;
+    ensure!((20..writers[0].written).contains(&held), "{held} were held");
+    scene.wait_for_lines([held, 0])?;
     ensure_nothing_is_left(&scene)
 }
 

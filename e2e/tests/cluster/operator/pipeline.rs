@@ -70,7 +70,10 @@ impl<'a> Pipeline<'a> {
     }
 
     pub fn owned(&self, resource: &str) -> Result<Vec<Value>> {
-        let selector = format!("--selector=spoolship.dev/pipeline={}", self.name);
+        let selector = format!(
+            "--selector=spoolship.dev/pipeline={},!spoolship.dev/role",
+            self.name
+        );
         self.lab.list(&[resource, &selector, IN_NAMESPACE])
     }
 

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::ResourceExt;
 use kube::api::ListParams;
+use spoolship_crds::ledger::Ledger;
 use spoolship_crds::{AGENT_CONTAINER_NAME, PIPELINE_LABEL, ROLE_LABEL, role};
 
 use crate::cluster::Cluster;
@@ -107,7 +108,7 @@ pub fn none_found(cluster: &Cluster, whose: &str, only: Option<&str>) -> Error {
     ))
 }
 
-/// By name. A node is there even if its pod does not run.
+/// By name. A node that holds a spool is there even if nothing runs on it.
 pub async fn find(
     cluster: &Cluster,
     pipeline: &str,
@@ -124,8 +125,28 @@ pub async fn find(
         }
     };
     cluster.visit(&right, &labels, list, keep).await?;
+    for name in holders(cluster, pipeline).await? {
+        nodes
+            .entry(name)
+            .or_insert_with_key(|name| Node::without_pod(name));
+    }
     let is_wanted = |node: &Node| only.is_none_or(|name| name == node.name);
     Ok(nodes.into_values().filter(is_wanted).collect())
+}
+
+/// The nodes whose spool the operator does not know to be drained.
+async fn holders(cluster: &Cluster, pipeline: &str) -> Result<Vec<String>, Error> {
+    let (api, mut names) = (cluster.api::<ConfigMap>(), Vec::new());
+    let labels = format!("{PIPELINE_LABEL}={pipeline},{ROLE_LABEL}={}", role::LEDGER);
+    let list = async |params: &ListParams| api.list(params).await;
+    let keep = |config_map: ConfigMap| {
+        let ledger = Ledger::decode(&config_map.data.unwrap_or_default());
+        names.extend(ledger.undrained().map(|(name, _)| name.clone()));
+    };
+    cluster
+        .visit(&cluster.right("list configmaps"), &labels, list, keep)
+        .await?;
+    Ok(names)
 }
 
 fn role_of(pod: &Pod) -> Option<&str> {
