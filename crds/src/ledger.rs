@@ -33,7 +33,7 @@ pub enum Stage {
     Collecting,
     /// No longer selected, and not yet drained.
     Leaving,
-    /// The spool holds only positions.
+    /// The spool holds positions, and at most the backlog of outputs that are not required.
     Drained,
 }
 

@@ -90,8 +90,12 @@ pub async fn reconcile(name: &str, context: &Context) -> Result<Action, Error> {
         object = spools::add_finalizer(context, object).await?;
     }
 
-    // Neither a drain nor the agents wait for the other's success.
-    let tended = spools::tend(context, &object, validated.as_ref().ok()).await;
+    // First, since a new spec can take the agent from a node that the ledger does not have yet.
+    let is_listed = context.fleet.is_listed();
+    let next_tending = spools::tend(context, &object, validated.as_ref().ok(), own).await;
+    if !is_listed && own.is_some() {
+        return Ok(Action::requeue(next_tending));
+    }
     let pause = match &validated {
         Ok(pipeline) => run_agents(context, &object, pipeline, live.as_ref()).await?,
         Err(error) => {
@@ -99,7 +103,7 @@ pub async fn reconcile(name: &str, context: &Context) -> Result<Action, Error> {
             RESYNC_PERIOD
         }
     };
-    Ok(Action::requeue(pause.min(tended?)))
+    Ok(Action::requeue(pause.min(next_tending)))
 }
 
 /// Returns when to look again.

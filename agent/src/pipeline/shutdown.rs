@@ -17,6 +17,8 @@ use crate::progress;
 const POLL: Duration = Duration::from_millis(5);
 /// A retirement can wait for days.
 const RETIREMENT_POLL: Duration = Duration::from_millis(200);
+/// How long a retirement gives failing outputs that are not required, once the others are done.
+const OPTIONAL_PATIENCE: Duration = Duration::from_secs(20);
 /// A pod's end also ends the command that took its last dead letter, which has yet to report.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(3);
 /// A stopping agent collects nothing, so it does not wait out its grace period for a dead output.
@@ -198,7 +200,7 @@ impl Running {
     }
 
     async fn wait_for_retirement(&self, settings: &Settings, mut token: Option<&str>) -> Ending {
-        let (mut has_had_letters, mut awaited_letters) = (false, 0);
+        let (mut has_had_letters, mut awaited_letters, mut drained_at) = (false, 0, None);
         loop {
             if let Some(ending) = self.mishap() {
                 return ending;
@@ -212,6 +214,9 @@ impl Running {
             }
             // In this order, since an event becomes a letter before it leaves the backlog.
             let is_drained = self.is_drained() && self.dead_letters.is_idle();
+            let is_drained = is_drained
+                && (self.board.backlog_events() == 0
+                    || drained_at.get_or_insert_with(Instant::now).elapsed() > OPTIONAL_PATIENCE);
             let letters = self.dead_letter_count();
             has_had_letters |= letters > Some(0);
             match letters.filter(|_| is_drained) {

@@ -83,6 +83,21 @@ fn dead_letters_hold_a_retirement_until_they_are_replayed() {
 }
 
 #[test]
+fn an_output_that_is_not_required_gets_time_to_recover() {
+    let outputs = "[{name: main, file: {path: main.ndjson}}, {name: out, required: false, file: {path: out/events.ndjson}}]";
+    let sandbox = stranded();
+    sandbox.configure(FILES, outputs, "");
+    let agent = sandbox.start_with(sandbox.command(RETIRE));
+    agent.wait_for_metric(&format!("{DEPTH} output=\"main\""), 0);
+    wait_until("the output has been tried again", || {
+        agent.status()["outputs"][1]["retries"].as_u64() > Some(2)
+    });
+    sandbox.mend_output();
+    agent.expect_exit(0);
+    assert_eq!(sandbox.messages(), numbered(0..10));
+}
+
+#[test]
 fn a_discard_removes_the_backlog_and_nothing_that_others_made() {
     let sandbox = stranded();
     sandbox.write("data/notes.txt", "mine");

@@ -10,7 +10,8 @@ use serde_json::json;
 use spoolship_crds::{DeletionPolicy, ManifestError, PIPELINE_LABEL, ROLE_LABEL, ShipperPipeline};
 use tracing::info;
 
-use super::plan::{Goal, Plan, Wait};
+use super::plan::{Goal, Plan};
+use super::site::Wait;
 use super::{Pass, SOON, forget, survey, words};
 use crate::drift::FIELD_MANAGER;
 use crate::error::Error;
@@ -24,6 +25,8 @@ const FINALIZER: &str = "spoolship.dev/spools";
 const ORPHAN_FINALIZER: &str = "orphan";
 /// A discard that finishes no node for this long leaves the rest.
 const DISCARD_PATIENCE: Duration = Duration::from_secs(60);
+/// Retain and Discard release a deletion whose writes have been failing for this long.
+const FAILURE_PATIENCE: Duration = Duration::from_secs(20);
 /// Keeps the figures in the status current.
 const RECHECK: Duration = Duration::from_secs(3);
 const WAY_OUT: &str = "deletionPolicy Retain or Discard ends the wait";
@@ -42,6 +45,11 @@ pub async fn add_finalizer(
         .map(String::as_str)
         .chain([FINALIZER]);
     set_finalizers(context, &object, finalizers.collect()).await
+}
+
+/// Read apart from the rest of the spec, which may be invalid.
+fn policy(object: &DynamicObject) -> DeletionPolicy {
+    DeletionPolicy::deserialize(&object.data["spec"]["deletionPolicy"]).unwrap_or_default()
 }
 
 fn is_held(object: &DynamicObject) -> bool {
@@ -79,7 +87,17 @@ pub async fn wind_up(
     } else if !context.fleet.is_listed() {
         return Ok(Some(SOON));
     }
-    let (reason, message, pause) = match advance(context, object, validated, daemon_set).await {
+    let mut step = advance(context, object, validated, daemon_set).await;
+    let failing_for = context.spools.note_outcome(object, step.is_err());
+    if let Err(error) = &step
+        && policy(object) != DeletionPolicy::Drain
+        && failing_for > Some(FAILURE_PATIENCE)
+    {
+        let note = format!("spools and drain pods may stay: {error}");
+        report::event(context, object, Severity::Warning, "SpoolLeft", &note).await;
+        step = Ok(None);
+    }
+    let (reason, message, pause) = match step {
         Ok(Some(waiting)) => waiting,
         Ok(None) => {
             let others = object.finalizers().iter().map(String::as_str);
@@ -134,21 +152,21 @@ async fn advance(
         .iter()
         .any(|name| name == ORPHAN_FINALIZER)
         || running.is_some_and(|it| it.owner_references().is_empty());
-    let goal = match DeletionPolicy::deserialize(&object.data["spec"]["deletionPolicy"]) {
+    let goal = match policy(object) {
         // The user wants the agents to run on, and they keep their spools.
         _ if is_orphaned => Goal::Retain,
-        Ok(DeletionPolicy::Retain) => Goal::Retain,
-        Ok(DeletionPolicy::Discard) => Goal::Discard,
-        Ok(DeletionPolicy::Drain) | Err(_) => Goal::Drain,
+        DeletionPolicy::Retain => Goal::Retain,
+        DeletionPolicy::Discard => Goal::Discard,
+        DeletionPolicy::Drain => Goal::Drain,
     };
     let mut pass = Pass::begin(context, object, validated.as_ref().ok()).await?;
     if pass.ledger.deletion != object.uid() && running.is_none() && !pass.memory.saw_it_collect {
         survey::enter_possible_nodes(context, &pass.pipeline, &mut pass.ledger).await?;
     }
     pass.ledger.deletion = object.uid();
-    let (mut plan, is_whole) = pass.decide(goal).await?;
+    let (mut plan, is_whole) = pass.decide(goal, false).await?;
     if !is_orphaned {
-        stop_agents(context, object, running).await?;
+        stop_agents(context, object, daemon_set).await?;
     }
     let is_overdue = goal == Goal::Discard && pass.discard_is_overdue(&mut plan);
     let is_done = match pass.store.carry_out(&plan, &pass.templates).await {
@@ -209,13 +227,14 @@ impl Pass<'_> {
     }
 }
 
-/// A deletion in the background would leave them until the pipeline has gone.
+/// A deletion in the background would leave them until the pipeline has gone. One in the foreground
+/// would have the DaemonSet, and so the pipeline, wait for a pod on a dead node.
 async fn stop_agents(
     context: &Context,
     object: &DynamicObject,
-    running: Option<&DaemonSet>,
+    daemon_set: Option<&DaemonSet>,
 ) -> Result<(), Error> {
-    let Some(daemon_set) = running else {
+    let Some(daemon_set) = daemon_set else {
         return Ok(());
     };
     service::converge(context, object, None).await?;

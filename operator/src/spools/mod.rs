@@ -4,6 +4,7 @@
 mod deletion;
 mod metrics;
 mod plan;
+mod site;
 mod store;
 mod survey;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::Deserialize;
@@ -26,6 +28,7 @@ use crate::error::Error;
 use crate::fleet::{Holders, LastKnown};
 use crate::reconcile::Context;
 use crate::report::{self, Severity};
+use crate::status;
 use plan::{Goal, Notes, Plan, Planner};
 use store::Store;
 
@@ -47,6 +50,7 @@ struct Recollection {
     uid: Option<String>,
     notes: Notes,
     counts_stored_at: Option<Instant>,
+    failing_since: Option<Instant>,
     /// Whether this operator watched the agents before the deletion.
     saw_it_collect: bool,
     /// When a discard last finished a node, and how many were then left.
@@ -63,6 +67,15 @@ impl Memory {
         })
     }
 
+    /// Returns for how long passes have been failing, if the last one did too.
+    fn note_outcome(&self, object: &DynamicObject, has_failed: bool) -> Option<Duration> {
+        let mut known = self.take(object);
+        let before = known.failing_since.take();
+        known.failing_since = has_failed.then(|| before.unwrap_or_else(Instant::now));
+        self.all().insert(object.name_any(), known);
+        before.map(|since| since.elapsed())
+    }
+
     fn all(&self) -> MutexGuard<'_, HashMap<String, Recollection>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -72,14 +85,43 @@ impl Memory {
 pub fn forget(context: &Context, pipeline: &str) {
     context.spools.all().remove(pipeline);
     context.fleet.set_holders(pipeline, Holders::new());
+    context.fleet.take_loss(pipeline);
     context.metrics.spools.forget(pipeline);
 }
 
 /// Looks after a pipeline that is not being deleted. Returns when to do so again, at the latest.
+/// A failure here holds up nothing else, so it is reported rather than returned.
 pub async fn tend(
     context: &Context,
     object: &DynamicObject,
     valid: Option<&ShipperPipeline>,
+    daemon_set: Option<&DaemonSet>,
+) -> Duration {
+    let outcome = try_to_tend(context, object, valid, daemon_set).await;
+    let failure = outcome.as_ref().err().filter(|error| !error.is_conflict());
+    let failing_for = context.spools.note_outcome(object, failure.is_some());
+    if let Some(error) = failure.filter(|_| failing_for.is_none()) {
+        let note = format!("spools are not being looked after: {error}");
+        report::event(context, object, Severity::Warning, "DrainBlocked", &note).await;
+    }
+    context
+        .metrics
+        .reconcile_errors
+        .inc_by(failure.is_some().into());
+    outcome.unwrap_or_else(|error| {
+        if error.is_conflict() {
+            SOON
+        } else {
+            COUNT_CHECK
+        }
+    })
+}
+
+async fn try_to_tend(
+    context: &Context,
+    object: &DynamicObject,
+    valid: Option<&ShipperPipeline>,
+    daemon_set: Option<&DaemonSet>,
 ) -> Result<Duration, Error> {
     if !context.fleet.is_listed() {
         return Ok(SOON);
@@ -87,7 +129,12 @@ pub async fn tend(
     let mut pass = Pass::begin(context, object, valid).await?;
     pass.memory.saw_it_collect = true;
     pass.ledger.deletion = None;
-    let (plan, is_whole) = pass.decide(Goal::Collect).await?;
+    let counts = daemon_set
+        .filter(|it| status::is_observed(it))
+        .and_then(|it| it.status.as_ref());
+    let is_short_handed =
+        counts.is_none_or(|it| it.current_number_scheduled < it.desired_number_scheduled);
+    let (plan, is_whole) = pass.decide(Goal::Collect, is_short_handed).await?;
     for (nodes, reason, note) in [
         (
             &plan.deselected,
@@ -106,11 +153,13 @@ pub async fn tend(
         }
     }
     let is_done = pass.store.carry_out(&plan, &pass.templates).await? && is_whole;
-    Ok(if is_done && !plan.is_pending {
-        pass.count_interval()
-    } else {
-        SOON
-    })
+    Ok(
+        match (is_done && !plan.is_pending, pass.ledger.nodes.is_empty()) {
+            (false, _) => SOON,
+            (true, false) => pass.count_interval(),
+            (true, true) => Duration::MAX,
+        },
+    )
 }
 
 /// One look at one pipeline's spools.
@@ -145,12 +194,14 @@ impl<'a> Pass<'a> {
     }
 
     /// Plans, stores the ledger and reports the losses. Also says whether it saw every node.
-    async fn decide(&mut self, goal: Goal) -> Result<(Plan, bool), Error> {
+    async fn decide(&mut self, goal: Goal, is_short_handed: bool) -> Result<(Plan, bool), Error> {
         let (context, name) = (self.context, self.object.name_any());
         let (sites, is_whole) =
             survey::sites(context, &name, &self.ledger, &self.templates).await?;
+        let notes = self.memory.notes.clone();
         let planner = Planner {
             goal,
+            is_short_handed,
             can_drain: self.templates.config_map.is_some(),
             now: Timestamp::now(),
             ledger: &mut self.ledger,
@@ -172,7 +223,8 @@ impl<'a> Pass<'a> {
             self.report_loss(spools, reason, fate).await;
         }
         // Before any pod is touched, since a finished pod is the only other record of its work.
-        self.store.write(&self.ledger).await?;
+        let written = self.store.write(&self.ledger).await;
+        written.inspect_err(|_| self.memory.notes = notes)?;
 
         let notes = &self.memory.notes;
         let holders = self

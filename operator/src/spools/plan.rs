@@ -4,17 +4,21 @@
 //! it has gone itself. No stage is trusted with data: the node refuses to remove an undrained spool.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use spoolship_crds::ledger::{Entry, Ledger, Stage, short_uid};
 use spoolship_crds::report::AgentReport;
 
+use super::site::{Deletion, Node, PodView, Site, Wait};
 use crate::build::Task;
-use crate::fleet::{LastKnown, Phase};
+use crate::fleet::{LastKnown, Phase, Reading};
 
 /// A rollout leaves a node without a pod for less than this. A drain begun in error only yields.
 const SETTLING: SignedDuration = SignedDuration::from_secs(5);
+/// While the DaemonSet has pods still to make, a node without one may well be selected.
+const SHORT_HANDED_SETTLING: SignedDuration = SignedDuration::from_mins(5);
+/// For an agent on a ready node to answer again.
+const SILENCE_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 const LONGEST_RETRY_SECONDS: i64 = 60;
 /// Younger events are on their way, and a stopping agent delivers them.
 const BACKLOG_AGE_SECONDS: f64 = 1.0;
@@ -30,43 +34,16 @@ pub enum Goal {
     Retain,
 }
 
-#[derive(Clone, Debug)]
-pub struct Node {
-    pub uid: String,
-    pub is_ready: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct PodView {
-    pub name: String,
-    pub uid: String,
-    /// `None` for an agent, and for a pod of an earlier spec.
-    pub task: Option<Task>,
-    pub phase: Phase,
-    pub is_scheduled: bool,
-    pub is_terminating: bool,
-    pub trouble: Option<String>,
-    pub report: Option<Arc<AgentReport>>,
-}
-
-/// A node's name, and all of the pipeline's that is there.
-#[derive(Clone, Debug, Default)]
-pub struct Site {
-    /// `None` once the API server has confirmed that it is gone.
-    pub node: Option<Node>,
-    /// The DaemonSet's pods.
-    pub agents: Vec<PodView>,
-    /// The operator's own.
-    pub workers: Vec<PodView>,
-}
-
 /// What is worth remembering of a node, and may be forgotten.
 #[derive(Clone, Debug, Default)]
 pub struct Note {
     without_agent_since: Option<Timestamp>,
+    was_long_silent: bool,
     pub last_known: Option<LastKnown>,
     /// The counts that the ledger should have.
     pub to_store: Option<LastKnown>,
+    /// The backlog of failing outputs that are not required, which a drain does not wait for.
+    optional_events: u64,
     /// The uid of the last pod that failed, and why it did.
     failure: Option<(String, Option<String>)>,
     failures: u32,
@@ -74,17 +51,6 @@ pub struct Note {
 }
 
 pub type Notes = HashMap<String, Note>;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Wait {
-    NodeNotReady,
-    AgentStopping,
-    InvalidSpec,
-    Starting,
-    Trouble(String),
-    Delivering(Arc<AgentReport>),
-    Removing,
-}
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -101,17 +67,10 @@ pub struct Plan {
     pub is_pending: bool,
 }
 
-#[derive(Debug)]
-pub struct Deletion {
-    pub pod: String,
-    pub uid: String,
-    /// Its node has gone, so no kubelet will confirm its end.
-    pub is_forced: bool,
-}
-
 pub struct Planner<'a> {
     pub goal: Goal,
     pub can_drain: bool,
+    pub is_short_handed: bool,
     pub now: Timestamp,
     pub ledger: &'a mut Ledger,
     pub notes: &'a mut Notes,
@@ -139,6 +98,7 @@ impl Planner<'_> {
     }
 
     fn give_up(&mut self, name: &str, site: &Site, plan: &mut Plan) {
+        self.take_counts(name, site);
         plan.vanished.extend(self.close_entry(name));
         let agents = site.agents.iter().filter(|_| self.goal != Goal::Collect);
         (plan.delete).extend(
@@ -147,6 +107,33 @@ impl Planner<'_> {
                 .chain(agents)
                 .map(|pod| pod.deletion(true)),
         );
+    }
+
+    fn take_counts(&mut self, name: &str, site: &Site) {
+        let pods = site.workers.iter().chain(&site.agents);
+        let latest = pods
+            .filter_map(|pod| pod.reading.as_ref())
+            .max_by_key(|reading| reading.at);
+        let is_undrained =
+            (self.ledger.nodes.get(name)).is_some_and(|it| it.stage != Stage::Drained);
+        let Some(Reading { report, at }) = latest.filter(|_| is_undrained) else {
+            return;
+        };
+        let note = self.notes.entry(name.into()).or_default();
+        let mut held = backlog(report, BACKLOG_AGE_SECONDS);
+        let is_ready = site.node.as_ref().is_some_and(|node| node.is_ready);
+        // An agent that has long been silent on a working node may have spooled anything since.
+        note.was_long_silent =
+            self.now.duration_since(*at) > SILENCE_PATIENCE && (is_ready || note.was_long_silent);
+        held.queued_events
+            .take_if(|count| *count == 0 && note.was_long_silent);
+        note.last_known = Some(held);
+        note.to_store = Some(backlog(report, STORED_BACKLOG_AGE_SECONDS));
+        let failing = report
+            .outputs
+            .iter()
+            .filter(|it| !it.required && it.last_error.is_some());
+        note.optional_events = failing.map(|output| output.depth_events).max().unwrap_or(0);
     }
 
     /// Returns what the spool held, unless that is known to be nothing.
@@ -190,7 +177,7 @@ impl Planner<'_> {
         } else if task.drains() && !self.can_drain {
             Wait::InvalidSpec
         } else if let Some(worker) = worker {
-            worker.wait(task)
+            worker.wait(task, self.now)
         } else if note.retry_at.is_some_and(|at| self.now < at) {
             let why = note.failure.as_ref().and_then(|(_, why)| why.clone());
             // A first refusal to remove only says that there is something to drain.
@@ -231,39 +218,44 @@ impl Planner<'_> {
                 .iter()
                 .any(|pod| pod.task == Some(task) && pod.phase == Phase::Succeeded)
         };
-        if has_done(Task::Discard) {
-            plan.discarded.extend(self.close_entry(name));
-        } else if has_done(Task::Remove) {
-            self.close_entry(name);
+        if has_done(Task::Discard) || has_done(Task::Remove) {
+            let entry = self
+                .ledger
+                .nodes
+                .get(name)
+                .filter(|entry| entry.stage == Stage::Drained);
+            let not_waited_for = entry.map(|entry| (name.into(), last_known(entry, None)));
+            let undelivered = self.close_entry(name).filter(|_| has_done(Task::Discard));
+            plan.discarded.extend(
+                undelivered.or(not_waited_for.filter(|(_, held)| held.queued_events.is_some())),
+            );
         }
-        if site.agents.iter().any(|pod| pod.is_scheduled) {
-            (self.ledger.nodes.entry(name.into())).or_insert_with(|| Entry::new(&node.uid));
+        let mut agents = site.agents.iter().filter(|pod| pod.is_scheduled);
+        if agents.clone().next().is_some() {
+            let entry = self
+                .ledger
+                .nodes
+                .entry(name.into())
+                .or_insert_with(|| Entry::new(&node.uid));
+            if agents.any(|pod| !pod.is_terminating) && entry.stage != Stage::Collecting {
+                *entry = Entry::new(&node.uid);
+            }
         }
+        self.take_counts(name, site);
         let Some(entry) = self.ledger.nodes.get_mut(name) else {
             return;
         };
         let note = self.notes.entry(name.into()).or_default();
-        let pods = site.workers.iter().chain(&site.agents);
-        let reporting = pods.filter(|pod| pod.report.is_some() && !pod.has_ended());
-        if let Some(report) = reporting
-            .min_by_key(|pod| pod.is_terminating)
-            .and_then(|pod| pod.report.as_ref())
-        {
-            note.last_known = Some(backlog(report, BACKLOG_AGE_SECONDS));
-            note.to_store = Some(backlog(report, STORED_BACKLOG_AGE_SECONDS));
-        }
         let finishes = self.goal != Goal::Collect && entry.stage == Stage::Collecting;
-        if site
+        let has_drained = has_done(Task::FinishAndDrain) || (has_done(Task::Drain) && !finishes);
+        let collects = site
             .agents
             .iter()
-            .any(|pod| pod.is_scheduled && !pod.is_terminating)
-        {
-            entry.stage = Stage::Collecting;
-        } else if has_done(Task::FinishAndDrain) || (has_done(Task::Drain) && !finishes) {
-            if std::mem::replace(&mut entry.stage, Stage::Drained) != Stage::Drained {
-                plan.drained.push(name.into());
-            }
-            (entry.queued_events, entry.dead_letters) = (Some(0), Some(0));
+            .any(|pod| pod.is_scheduled && !pod.is_terminating);
+        if has_drained && !collects && entry.stage != Stage::Drained {
+            plan.drained.push(name.into());
+            entry.stage = Stage::Drained;
+            (entry.queued_events, entry.dead_letters) = (Some(note.optional_events), Some(0));
             (note.last_known, note.to_store, note.retry_at) = (None, None, None);
         }
         for pod in site
@@ -295,7 +287,12 @@ impl Planner<'_> {
             (Goal::Collect, Stage::Collecting) => {
                 let since = *note.without_agent_since.get_or_insert(self.now);
                 plan.is_pending = true;
-                (self.now.duration_since(since) >= SETTLING).then(|| {
+                let settling = if self.is_short_handed {
+                    SHORT_HANDED_SETTLING
+                } else {
+                    SETTLING
+                };
+                (self.now.duration_since(since) >= settling).then(|| {
                     entry.stage = Stage::Leaving;
                     plan.deselected.push(name.into());
                     Task::Drain
@@ -330,33 +327,6 @@ impl Note {
             self.retry_at = now.checked_add(SignedDuration::from_secs(seconds)).ok();
             self.failure = Some((pod.uid.clone(), pod.trouble.clone()));
             self.failures += 1;
-        }
-    }
-}
-
-impl PodView {
-    fn has_ended(&self) -> bool {
-        matches!(self.phase, Phase::Succeeded | Phase::Failed)
-    }
-
-    fn deletion(&self, is_forced: bool) -> Deletion {
-        Deletion {
-            pod: self.name.clone(),
-            uid: self.uid.clone(),
-            is_forced,
-        }
-    }
-
-    fn wait(&self, task: Task) -> Wait {
-        let trouble = self
-            .trouble
-            .as_ref()
-            .filter(|why| !why.starts_with("ContainerCreating"));
-        match (trouble, &self.report) {
-            (Some(why), _) => Wait::Trouble(why.clone()),
-            (None, Some(report)) => Wait::Delivering(report.clone()),
-            (None, None) if task.drains() => Wait::Starting,
-            (None, None) => Wait::Removing,
         }
     }
 }

@@ -12,7 +12,8 @@ use kube::{Resource, ResourceExt};
 use spoolship_crds::ledger::Ledger;
 use spoolship_crds::{PIPELINE_LABEL, ROLE_LABEL, role};
 
-use super::plan::{Deletion, Plan};
+use super::plan::Plan;
+use super::site::Deletion;
 use crate::apply::delete_config_map;
 use crate::build::Templates;
 use crate::error::Error;
@@ -54,7 +55,7 @@ impl<'a> Store<'a> {
 
     /// Fails if another has written since it was read.
     pub async fn write(&mut self, ledger: &Ledger) -> Result<(), Error> {
-        if *ledger == self.stored {
+        if *ledger == self.stored || (ledger.nodes.is_empty() && self.metadata.uid.is_none()) {
             return Ok(());
         }
         let config_map = ConfigMap {

@@ -7,7 +7,7 @@ use kube::api::ListParams;
 use spoolship_crds::ShipperPipeline;
 use spoolship_crds::ledger::{Entry, Ledger};
 
-use super::plan::{Node, PodView, Site};
+use super::site::{Node, PodView, Site};
 use crate::build::Templates;
 use crate::error::Error;
 use crate::fleet::{Agent, NodeInfo, Role};
@@ -76,7 +76,8 @@ fn view(agent: &Agent, templates: &Templates) -> PodView {
         is_scheduled: pod.is_scheduled,
         is_terminating: pod.is_terminating,
         trouble: pod.trouble.clone(),
-        report: agent.reading.as_ref().map(|reading| reading.report.clone()),
+        created: pod.created,
+        reading: agent.reading.clone(),
     }
 }
 

@@ -8,10 +8,11 @@ use jiff::{SignedDuration, Timestamp};
 use spoolship_crds::ledger::{Ledger, Stage};
 use spoolship_crds::report::{AgentReport, DeadLettersReport, OutputReport};
 
-use super::plan::{Goal, Node, Notes, Plan, Planner, PodView, Site, Wait};
+use super::plan::{Goal, Notes, Plan, Planner};
+use super::site::{Node, PodView, Site, Wait};
 use super::words;
 use crate::build::Task;
-use crate::fleet::{LastKnown, Phase};
+use crate::fleet::{LastKnown, Phase, Reading};
 
 #[derive(Clone, Default)]
 struct Spool {
@@ -33,8 +34,10 @@ struct World {
     notes: Notes,
     now: Timestamp,
     output_works: bool,
+    is_short_handed: bool,
     pods_made: u32,
     vanished: Vec<(String, LastKnown)>,
+    discarded: Vec<(String, LastKnown)>,
 }
 
 fn pod(number: u32, task: Option<Task>) -> PodView {
@@ -46,7 +49,8 @@ fn pod(number: u32, task: Option<Task>) -> PodView {
         is_scheduled: true,
         is_terminating: false,
         trouble: None,
-        report: None,
+        created: Timestamp::MAX,
+        reading: None,
     }
 }
 
@@ -91,6 +95,7 @@ impl World {
         let planner = Planner {
             goal,
             can_drain: true,
+            is_short_handed: self.is_short_handed,
             now: self.now,
             ledger: &mut ledger,
             notes: &mut self.notes,
@@ -105,6 +110,7 @@ impl World {
         if may_write() {
             self.stored = ledger;
             self.vanished.extend(plan.vanished.clone());
+            self.discarded.extend(plan.discarded.clone());
         }
         for deletion in plan.delete.iter().take_while(|_| may_write()) {
             for Machine { site, .. } in self.machines.values_mut() {
@@ -155,7 +161,10 @@ impl World {
                     queued,
                     is_retired: false,
                 });
-                agent.report = Some(report(queued, 0, error));
+                agent.reading = Some(Reading {
+                    report: report(queued, 0, error),
+                    at: self.now,
+                });
                 return;
             }
             (Some(agent), false) => return agent.is_terminating = true,
@@ -181,7 +190,10 @@ impl World {
                     Phase::Succeeded
                 }
                 (_, Some(held)) => {
-                    worker.report = Some(report(held.queued, 0, error));
+                    worker.reading = Some(Reading {
+                        report: report(held.queued, 0, error),
+                        at: self.now,
+                    });
                     Phase::Running
                 }
             };
@@ -335,6 +347,64 @@ fn only_a_node_that_was_selected_has_its_files_read_at_the_deletion() {
             .all(|it| it.spool.is_some() && it.site.workers.is_empty())
     );
     assert_eq!(world.stored.undrained().count(), 2);
+}
+
+#[test]
+fn a_long_silent_agents_zero_is_unknown_and_a_last_answer_counts() {
+    let mut world = World::new(2);
+    world.output_works = true;
+    world.settle(Goal::Collect);
+    world.now += SignedDuration::from_mins(3);
+    world.operate(Goal::Collect, usize::MAX);
+    let (report, at) = (report(7, 0, Some("down")), world.now);
+    world.machines.get_mut("node1").unwrap().site.agents[0].reading = Some(Reading { report, at });
+    world
+        .machines
+        .values_mut()
+        .for_each(|machine| machine.site.node = None);
+    world.operate(Goal::Collect, usize::MAX);
+    let counts = world.vanished.iter().map(|(_, held)| held.queued_events);
+    assert!(counts.eq([None, Some(7)]), "{:?}", world.vanished);
+}
+
+#[test]
+fn a_node_whose_agent_is_yet_to_be_made_is_not_taken_for_deselected() {
+    let mut world = World::new(1);
+    world.settle(Goal::Collect);
+    world.is_short_handed = true;
+    world.machines.get_mut("node0").unwrap().is_selected = false;
+    assert!(world.settle(Goal::Collect).waits.is_empty());
+    assert_eq!(world.stored.nodes["node0"].stage, Stage::Collecting);
+}
+
+#[test]
+fn what_an_optional_output_was_still_owed_is_reported_when_the_spool_is_removed() {
+    let mut world = World::new(1);
+    world.settle(Goal::Collect);
+    world.settle(Goal::Drain);
+    let worker = &mut world.machines.get_mut("node0").unwrap().site.workers[0];
+    Arc::make_mut(&mut worker.reading.as_mut().unwrap().report).outputs[0].required = false;
+    world.output_works = true;
+    world.settle(Goal::Drain);
+    let [(_, held)] = &world.discarded[..] else {
+        panic!("{:?}", world.discarded);
+    };
+    assert!(held.queued_events > Some(0) && world.stored.nodes.is_empty());
+}
+
+#[test]
+fn a_pod_that_never_starts_is_named() {
+    let mut world = World::new(1);
+    world.settle(Goal::Collect);
+    world.settle(Goal::Drain);
+    let worker = &mut world.machines.get_mut("node0").unwrap().site.workers[0];
+    (worker.reading, worker.created) = (None, Timestamp::UNIX_EPOCH);
+    worker.trouble = Some("ContainerCreating".into());
+    let (is_blocked, message) = words::waiting("logs", &world.operate(Goal::Drain, 0).waits, None);
+    assert!(
+        is_blocked && message.contains("does not start"),
+        "{message}"
+    );
 }
 
 #[test]

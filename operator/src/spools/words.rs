@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::plan::Wait;
+use super::site::Wait;
 use crate::fleet::LastKnown;
 
 const NAMED_NODES: usize = 5;

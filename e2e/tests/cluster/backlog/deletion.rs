@@ -154,6 +154,14 @@ fn dead_letters_hold_up_a_deletion_and_a_busy_pod_does_not(lab: &Lab) -> Result<
         lab.plugin("dead-letters purge held --node node2 --yes")?;
         let held = lab.plugin("dead-letters list held --node node1 -o json")?;
         let held = held.json_lines()?.len() as u64;
+        wait_for("status to count the letters", || {
+            let status = lab.get(&["shipperpipeline", "held"])?["status"].take();
+            ensure!(
+                status["backlog"]["outputs"][0]["deadLetters"] == held,
+                "{status}"
+            );
+            Ok(())
+        })?;
 
         scene.correct_the_broker()?;
         wait_for("the corrected drain to take a replay", || {
@@ -185,6 +193,12 @@ fn discard_releases_and_a_vanished_node_is_reported(lab: &Lab) -> Result<()> {
             .pipeline
             .wait_for_event("Warning", "NodeLost", words)?;
         wait_for("the loss to be counted", || abandoned("node_gone"))?;
+        lab.kubectl(&[
+            "wait",
+            "--for=condition=DataLost",
+            "shipperpipeline/discarded",
+            "--timeout=2m",
+        ])?;
         scene.pipeline.edit(json!({"deletionPolicy": "Discard"}))?;
         wait_until_gone(&scene)?;
         abandoned("discarded")

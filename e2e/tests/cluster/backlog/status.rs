@@ -1,9 +1,12 @@
 //! What `kubectl get shipperpipelines` and the conditions say of the backlog.
 
+use std::fs;
+use std::iter::repeat_with;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use spoolship_e2e::kubectl::{condition, text};
-use spoolship_e2e::lab::Lab;
+use spoolship_e2e::lab::{Lab, NODES};
 use spoolship_e2e::wait::wait_for;
 
 use super::{DEAD_BROKER, Scene};
@@ -12,6 +15,10 @@ use crate::operator::pipeline::Pipeline;
 
 pub const TESTS: &[Test] = &[
     ("figures_follow_an_outage", figures_follow_an_outage),
+    (
+        "a_full_spool_is_told_from_a_loss",
+        a_full_spool_is_told_from_a_loss,
+    ),
     (
         "broken_pipelines_delay_none_of_fifty",
         broken_pipelines_delay_none_of_fifty,
@@ -78,6 +85,27 @@ fn figures_follow_an_outage(lab: &Lab) -> Result<()> {
         wait_for_condition(lab, kind, "False", "")?;
     }
     Ok(())
+}
+
+fn a_full_spool_is_told_from_a_loss(lab: &Lab) -> Result<()> {
+    let folder = lab.folder().join(NODES[0]).join("log/counted");
+    let mut random = fastrand::Rng::with_seed(7);
+    let line = |_| String::from_iter(repeat_with(|| random.alphanumeric()).take(8000)) + "\n";
+    fs::create_dir_all(&folder)?;
+    fs::write(
+        folder.join("flood.log"),
+        String::from_iter((0..2000).map(line)),
+    )?;
+    let inputs = json!([{"name": "flood", "files": {"paths": ["/var/log/counted/*.log"]}}]);
+    let spec = json!({"inputs": inputs, "spool": {"maxSize": "8Mi"}});
+    let pipeline = Pipeline::create(lab, NAME, Scene::spec(NAME, DEAD_BROKER, spec))?;
+    wait_for_condition(lab, "SpoolFull", "True", "node1: ")?;
+    wait_for_condition(lab, "DataLost", "False", "")?;
+
+    pipeline.edit(json!({"spool": {"whenFull": "DropOldest"}}))?;
+    wait_for_condition(lab, "DataLost", "True", "")?;
+    pipeline.wait_for_event("Warning", "", "drop_oldest")?;
+    Ok(fs::remove_dir_all(folder)?)
 }
 
 fn broken_pipelines_delay_none_of_fifty(lab: &Lab) -> Result<()> {
