@@ -94,6 +94,19 @@ fn it_says_how_far_a_pod_is_read_what_is_filtered_and_what_waits() {
 }
 
 #[test]
+fn a_plain_file_with_a_name_like_a_pods_folder_is_not_the_pods() {
+    let inputs = "[{name: in, files: {paths: ['logs/*.log', 'pods/*/*/*.log']}}]";
+    let outputs = "[{name: out, giveUpAfter: 1s, file: {path: out/events.ndjson}}]";
+    let sandbox = Sandbox::new(inputs, outputs);
+    sandbox.write(&format!("{APP}/0.log"), cri(0..3));
+    sandbox.write("logs/shop_cart-0_report.log", cri(10..15));
+    sandbox.break_output();
+    sandbox.run_once();
+    let trace = explain(&sandbox, "shop/cart-0");
+    assert_eq!(trace["outputs"][0]["deadLetters"], 3);
+}
+
+#[test]
 fn it_counts_a_pods_dead_letters_and_refuses_what_is_no_pods_name() {
     let outputs = "[{name: out, giveUpAfter: 1s, file: {path: out/events.ndjson}}]";
     let sandbox = Sandbox::new(CONTAINERS, outputs);

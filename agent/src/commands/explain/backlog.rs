@@ -20,7 +20,7 @@ use crate::event::{EventSet, Origin};
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Search {
-    /// How the name of the pod's log folder begins, whichever input has read it.
+    /// How the name of the pod's log folder begins.
     folder_mark: String,
     outputs: BTreeMap<String, OutputTrace>,
     is_partial: bool,
@@ -30,14 +30,17 @@ impl Search {
     pub fn new((namespace, pod): (&str, &str), outputs: &[Output]) -> Self {
         let names = outputs.iter().map(|output| output.name.clone());
         Self {
-            folder_mark: format!("/{namespace}_{pod}_"),
+            folder_mark: format!("{namespace}_{pod}_"),
             outputs: names.map(|name| (name, OutputTrace::default())).collect(),
             is_partial: false,
         }
     }
 
+    /// Goes by `POD_FOLDER/CONTAINER/FILE`, whichever input has read it.
     fn is_own(&self, source: &[u8]) -> bool {
-        (Origin::decode(source).path).is_some_and(|path| path.contains(&self.folder_mark))
+        let path = Origin::decode(source).path;
+        let folder = path.as_deref().and_then(|path| path.rsplit('/').nth(2));
+        folder.is_some_and(|folder| folder.starts_with(&self.folder_mark))
     }
 
     pub fn in_dead_letters(&mut self, data_dir: &Path) -> Result<(), Error> {

@@ -79,6 +79,10 @@ fn it_says_where_a_pods_logs_are(lab: &Lab) -> Result<()> {
         Ok(())
     })?;
 
+    let other_node = ["The node node2 holds nothing of the pod"];
+    wait_for_words(lab, "where-node1 -n shop --node node2", &other_node)?;
+    wait_for_words(lab, "shop/where-node1 --all-nodes", &["On node1", queued])?;
+
     // The usual reason to ask: the pod has gone, and its logs have not arrived.
     lab.kubectl(&["delete", "pod", "where-node2", "--namespace=shop"])?;
     let said = wait_for_words(

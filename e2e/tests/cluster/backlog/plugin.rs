@@ -2,6 +2,7 @@
 
 mod access;
 mod letters;
+mod proxy;
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Stdio};
@@ -41,6 +42,7 @@ fn a_backlog_is_shown_and_dumped(lab: &Lab) -> Result<()> {
     mistakes_are_named(lab)?;
     access::the_documented_roles_suffice(lab)?;
     access::credentials_are_found_as_kubectl_finds_them(lab)?;
+    proxy::it_is_used_unless_no_proxy_says_otherwise(lab)?;
     a_silent_node_is_unknown(&scene)?;
 
     let mut watch = spawn(lab, "status seen --watch --interval 1s -o json")?;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use spoolship_crds::explain::parse_pod;
 use spoolship_crds::parse_duration;
 
 use crate::connect::Connection;
@@ -37,11 +38,17 @@ pub enum Command {
 #[derive(Args)]
 pub struct ExplainArgs {
     /// The pod, which may have been deleted
-    #[arg(value_name = "NAMESPACE/POD", value_parser = spoolship_crds::explain::parse_pod)]
-    pub pod: (String, String),
+    #[arg(value_name = "[NAMESPACE/]POD")]
+    pod: String,
+    /// The pod's namespace [default: the context's]
+    #[arg(short, long, value_parser = parse_name)]
+    namespace: Option<String>,
     /// Ask this node [default: the pod's, or all if it has been deleted]
     #[arg(long)]
     pub node: Option<String>,
+    /// Ask every node, for what earlier pods of this name have left
+    #[arg(long, conflicts_with = "node")]
+    pub all_nodes: bool,
     /// The form of the report
     #[arg(short = 'o', long, alias = "output", value_enum, default_value_t)]
     pub format: Format,
@@ -189,6 +196,23 @@ pub enum Format {
     Json,
 }
 
+impl ExplainArgs {
+    /// The namespace and the name.
+    pub fn pod(&self, context_namespace: &str) -> Result<(String, String), Error> {
+        let (namespace, name) = match (self.pod.split_once('/'), self.namespace.as_deref()) {
+            (None, flag) => (flag.unwrap_or(context_namespace), &*self.pod),
+            // As `kubectl get -o name` prints it.
+            (Some(("pod" | "pods", name)), Some(flag)) => (flag, name),
+            (Some((own, _)), Some(flag)) if own != flag => {
+                let words = format!("{} is not in {flag}; name one namespace", self.pod);
+                return Err(Error::Usage(words));
+            }
+            (Some(both), _) => both,
+        };
+        parse_pod(&format!("{namespace}/{name}")).map_err(Error::Usage)
+    }
+}
+
 impl DeadLettersArgs {
     pub fn pipeline(&self) -> Result<&str, Error> {
         let after_verb = self.verb.as_ref().and_then(|verb| match verb {
@@ -257,6 +281,26 @@ mod tests {
             assert_eq!(args.pipeline(), Ok("logs"), "{words}");
             assert_eq!(args.node.as_deref(), Some("a"), "{words}");
             assert_eq!(args.ids, ["1"], "{words}");
+        }
+    }
+
+    #[test]
+    fn a_pod_is_named_in_any_of_kubectls_ways() {
+        for (words, namespace) in [
+            ("shop/cart", Some("shop")),
+            ("cart -n shop", Some("shop")),
+            ("-n shop pod/cart", Some("shop")),
+            ("shop/cart -n shop", Some("shop")),
+            ("cart", Some("usual")),
+            ("bank/cart -n shop", None),
+            ("shop/../cart", None),
+        ] {
+            let line = format!("kubectl-spoolship explain {words}");
+            let Command::Explain(args) = Cli::parse_from(line.split(' ')).command else {
+                panic!("{words}");
+            };
+            let expected = namespace.map(|namespace| (namespace.into(), "cart".into()));
+            assert_eq!(args.pod("usual").ok(), expected, "{words}");
         }
     }
 

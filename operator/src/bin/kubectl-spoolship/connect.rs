@@ -6,13 +6,11 @@ use std::time::Duration;
 
 use clap::Args;
 use kube::Config;
-use kube::config::{
-    AuthInfo, Cluster, Context, Kubeconfig, KubeconfigError, NamedAuthInfo, NamedCluster,
-    NamedContext,
-};
+use kube::config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig, KubeconfigError};
 use spoolship_crds::parse_duration;
 
 use crate::error::Error;
+use crate::proxy;
 
 /// What `--request-timeout 0` stands for.
 const NO_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
@@ -84,7 +82,7 @@ impl Connection {
             user = AuthInfo::default();
         }
         self.override_user(&mut user);
-        Config::try_from(single_context(cluster, user, namespace)).map_err(unusable)
+        assemble(server, &cluster, user, namespace)
     }
 
     fn read_files(&self) -> Result<Kubeconfig, Error> {
@@ -200,33 +198,32 @@ fn unusable(error: KubeconfigError) -> Error {
     Error::Usage(error.to_string())
 }
 
-fn single_context(cluster: Cluster, user: AuthInfo, namespace: Option<String>) -> Kubeconfig {
-    let name = || "chosen".to_owned();
-    let context = Context {
-        cluster: name(),
-        user: Some(name()),
-        namespace,
-        ..Context::default()
-    };
-    Kubeconfig {
-        clusters: vec![NamedCluster {
-            name: name(),
-            cluster: Some(cluster),
-            ..NamedCluster::default()
-        }],
-        auth_infos: vec![NamedAuthInfo {
-            name: name(),
-            auth_info: Some(user),
-            ..NamedAuthInfo::default()
-        }],
-        contexts: vec![NamedContext {
-            name: name(),
-            context: Some(context),
-            ..NamedContext::default()
-        }],
-        current_context: Some(name()),
-        ..Kubeconfig::default()
+/// Not left to kube, which would choose the proxy by rules of its own.
+fn assemble(
+    server: &str,
+    cluster: &Cluster,
+    mut user: AuthInfo,
+    namespace: Option<String>,
+) -> Result<Config, Error> {
+    let url = server.parse().map_err(KubeconfigError::ParseClusterUrl);
+    let mut config = Config::new(url.map_err(unusable)?);
+    let loaded = ExecAuthCluster::try_from(cluster).map_err(unusable)?;
+    if let Some(bundle) = &loaded.certificate_authority_data {
+        let blocks = pem::parse_many(bundle).map_err(KubeconfigError::ParseCertificates);
+        let blocks = blocks.map_err(unusable)?.into_iter();
+        let certificates = blocks.filter(|block| block.tag() == "CERTIFICATE");
+        config.root_cert = Some(certificates.map(pem::Pem::into_contents).collect());
     }
+    if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+        exec.cluster = Some(loaded);
+    }
+    let variable = |name: &str| env::var(name).ok();
+    config.proxy_url = proxy::choose(&config.cluster_url, cluster.proxy_url.as_deref(), variable)?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
+    config.tls_server_name = cluster.tls_server_name.clone();
+    config.default_namespace = namespace.unwrap_or(config.default_namespace);
+    config.auth_info = user;
+    Ok(config)
 }
 
 /// As for kubectl, a bare number is seconds.

@@ -10,9 +10,11 @@ mod error;
 mod exec;
 mod explain;
 mod fan_out;
+mod proxy;
 mod report;
 mod status;
 mod text;
+mod troubles;
 
 use clap::Parser;
 

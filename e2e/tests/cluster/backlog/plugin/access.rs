@@ -23,6 +23,13 @@ pub fn the_documented_roles_suffice(lab: &Lab) -> Result<()> {
             "spoolship-pipelines",
             &["viewer", "reader", "guest"],
         ),
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
+            "metadata": {"name": "get-pods"},
+            "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}],
+        })
+        .to_string(),
+        binding("ClusterRole", "get-pods", &["viewer", "reader", "guest"]),
         binding("Role", "spoolship-status", &["viewer"]),
         binding("Role", "spoolship-events", &["reader"]),
     ];
@@ -41,6 +48,18 @@ fn try_each_user(lab: &Lab) -> Result<()> {
     ensure!(has_row(&table, "TOTAL kafka 2050"), "{table}");
     let events = lab.plugin("dump seen --node node2 --as reader")?;
     ensure!(events.json_lines()?.len() == 50);
+    // Each learns what their rights allow.
+    for (user, right, said) in [
+        ("reader", "get pods/proxy", "Last error: unknown"),
+        ("viewer", "pods/exec", "Queued: unknown"),
+        ("guest", "right to list pods", "is selected by the input"),
+    ] {
+        let partial = wait_for("the right to get pods to apply", || {
+            let words = format!("explain shop/seen-node2 --as {user}");
+            lab.try_plugin(&words)?.expect(1, &[right])
+        })?;
+        ensure!(partial.stdout.contains(said), "{partial:?}");
+    }
     for (words, right) in [
         (
             "dump seen --as viewer",

@@ -2,6 +2,8 @@
 //!
 //! The API server says which pipelines select the pod, and the agents on its node say the rest.
 
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::collections::BTreeMap;
@@ -12,7 +14,7 @@ use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 use serde::{Deserialize, Serialize};
-use spoolship_crds::explain::{Destination, PodTrace, Subject, Verdict};
+use spoolship_crds::explain::{ContainerTrace, Destination, PodTrace, Subject, Verdict};
 use spoolship_crds::report::AgentReport;
 use spoolship_crds::{
     AGENT_CONFIG_DIR, AGENT_CONFIG_FILE, DEFAULT_POD_LOG_ROOT, ShipperPipeline, ShipperPipelineSpec,
@@ -27,13 +29,21 @@ use crate::fan_out::{Misses, on_each};
 use crate::report::Reports;
 use crate::text::{print, safe_json};
 
-#[derive(Serialize)]
+/// A static pod's log folder is named after this hash, not after its mirror's UID.
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Explanation {
     namespace: String,
     pod: String,
     exists: bool,
     node: Option<String>,
+    /// `None` if all nodes were asked.
+    asked_node: Option<String>,
+    #[serde(skip)]
+    may_have_moved: bool,
+    agent_namespace: String,
     pipelines: Vec<PipelinePart>,
 }
 
@@ -48,7 +58,9 @@ struct PipelinePart {
     destinations: BTreeMap<String, String>,
     /// The pod's node, or else those that have something of it or cannot say.
     nodes: Vec<NodePart>,
-    /// Why the pipeline's spec says nothing here.
+    /// `None` if its agents were not looked for, or could not be listed.
+    nodes_asked: Option<usize>,
+    /// Why its spec or its agents say nothing here.
     error: Option<String>,
 }
 
@@ -64,6 +76,8 @@ struct NodePart {
 struct Inquiry<'a> {
     cluster: &'a Cluster,
     args: &'a ExplainArgs,
+    namespace: String,
+    name: String,
     pod: Option<Pod>,
     namespace_labels: Option<BTreeMap<String, String>>,
     reports: Reports<'a>,
@@ -71,15 +85,26 @@ struct Inquiry<'a> {
 
 pub async fn run(cluster: &Cluster, args: &ExplainArgs) -> Result<(), Error> {
     let inquiry = Inquiry::begin(cluster, args).await?;
-    let (mut pipelines, mut misses, mut asked) = (Vec::new(), Misses::default(), 0);
+    let (mut pipelines, mut misses) = (Vec::new(), Misses::default());
+    let mut unlisted = Ok(());
     for object in pipeline_objects(cluster).await? {
-        pipelines.push(inquiry.pipeline(&object, &mut misses, &mut asked).await?);
+        let (mut part, reads_files) = inquiry.read_spec(&object);
+        let should_ask = reads_files && inquiry.may_have_logs();
+        if should_ask && let Err(error) = inquiry.ask_nodes(&mut part, &mut misses).await {
+            part.error = Some(error.to_string());
+            unlisted = Err(error);
+        }
+        pipelines.push(part);
     }
+    let asked = pipelines.iter().filter_map(|part| part.nodes_asked).sum();
     let explanation = Explanation {
-        namespace: args.pod.0.clone(),
-        pod: args.pod.1.clone(),
+        namespace: inquiry.namespace.clone(),
+        pod: inquiry.name.clone(),
         exists: inquiry.pod.is_some(),
         node: inquiry.own_node().cloned(),
+        asked_node: inquiry.asked_node().cloned(),
+        may_have_moved: inquiry.may_have_moved(),
+        agent_namespace: cluster.namespace.clone(),
         pipelines,
     };
     print(match args.format {
@@ -87,14 +112,18 @@ pub async fn run(cluster: &Cluster, args: &ExplainArgs) -> Result<(), Error> {
         Format::Json => safe_json(&format!("{:#}\n", serde_json::json!(explanation))),
     })
     .await?;
-    misses.check(asked)?;
-    let is_known = explanation.exists || explanation.pipelines.iter().any(|p| !p.nodes.is_empty());
-    is_known.then_some(()).ok_or_else(|| {
-        let (namespace, pod) = &args.pod;
-        Error::Failed(format!(
-            "there is no pod {namespace}/{pod}, and no spool holds anything of one"
-        ))
-    })
+    unlisted.and(misses.check(asked))?;
+    if explanation.exists || explanation.pipelines.iter().any(|p| !p.nodes.is_empty()) {
+        return Ok(());
+    }
+    let rest = match (asked, &args.node) {
+        (0, only) => agents::none_found(cluster, "any pipeline", only.as_deref()).to_string(),
+        (_, Some(node)) => format!("{node} holds nothing of one"),
+        (_, None) => "no spool holds anything of one".into(),
+    };
+    let Explanation { namespace, pod, .. } = explanation;
+    let words = format!("there is no pod {namespace}/{pod}, and {rest}");
+    Err(Error::Failed(words))
 }
 
 /// Untyped, so that one spec that this program cannot read hides no other.
@@ -111,7 +140,7 @@ async fn pipeline_objects(cluster: &Cluster) -> Result<Vec<DynamicObject>, Error
 
 impl<'a> Inquiry<'a> {
     async fn begin(cluster: &'a Cluster, args: &'a ExplainArgs) -> Result<Self, Error> {
-        let (namespace, name) = &args.pod;
+        let (namespace, name) = &args.pod(cluster.client.default_namespace())?;
         let pods = Api::<Pod>::namespaced(cluster.client.clone(), namespace);
         let right = format!("get pods in the namespace {namespace}");
         let pod = cluster.call(&right, pods.get_opt(name)).await?;
@@ -124,6 +153,8 @@ impl<'a> Inquiry<'a> {
         Ok(Self {
             cluster,
             args,
+            namespace: namespace.clone(),
+            name: name.clone(),
             pod,
             namespace_labels,
             reports: Reports::new(cluster),
@@ -134,12 +165,26 @@ impl<'a> Inquiry<'a> {
         self.pod.as_ref()?.spec.as_ref()?.node_name.as_ref()
     }
 
-    async fn pipeline(
-        &self,
-        object: &DynamicObject,
-        misses: &mut Misses,
-        asked: &mut usize,
-    ) -> Result<PipelinePart, Error> {
+    /// A StatefulSet's pod keeps its name when it moves.
+    fn may_have_moved(&self) -> bool {
+        let mut owners = self.pod.iter().flat_map(Pod::owner_references);
+        owners.any(|owner| owner.kind == "StatefulSet")
+    }
+
+    /// A new pod that waits for a node is not worth a search of every spool.
+    fn may_have_logs(&self) -> bool {
+        let is_placed = self.asked_node().is_some() || self.args.all_nodes;
+        is_placed || self.pod.is_none() || self.may_have_moved()
+    }
+
+    /// `None` stands for all.
+    fn asked_node(&self) -> Option<&String> {
+        let own = self.own_node().filter(|_| !self.args.all_nodes);
+        self.args.node.as_ref().or(own)
+    }
+
+    /// Also says whether the pipeline may read any pod's logs.
+    fn read_spec(&self, object: &DynamicObject) -> (PipelinePart, bool) {
         let mut part = PipelinePart {
             name: object.name_any(),
             is_being_deleted: object.metadata.deletion_timestamp.is_some(),
@@ -150,17 +195,18 @@ impl<'a> Inquiry<'a> {
                 part.selection = self.selection(&spec);
                 part.destinations = destinations(&spec);
                 if !(spec.inputs.iter()).any(|it| it.containers.is_some() || it.files.is_some()) {
-                    return Ok(part);
+                    return (part, false);
                 }
             }
             Err(error) => part.error = Some(format!("this plugin cannot read its spec: {error}")),
         }
-        let only = self.args.node.as_ref().or(self.own_node());
-        if only.is_none() && self.pod.is_some() {
-            return Ok(part);
-        }
-        let nodes = agents::find(self.cluster, &part.name, only.map(String::as_str)).await?;
-        *asked += nodes.len();
+        (part, true)
+    }
+
+    async fn ask_nodes(&self, part: &mut PipelinePart, misses: &mut Misses) -> Result<(), Error> {
+        let only = self.asked_node().map(String::as_str);
+        let nodes = agents::find(self.cluster, &part.name, only).await?;
+        part.nodes_asked = Some(nodes.len());
         let mut answers = on_each(&nodes, |node| self.ask(node));
         while let Some((node, (trace, agent))) = answers.next().await {
             let is_empty = trace.as_ref().is_ok_and(is_empty);
@@ -179,12 +225,12 @@ impl<'a> Inquiry<'a> {
             });
         }
         part.nodes.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(part)
+        Ok(())
     }
 
     async fn ask(&self, node: &Node) -> (Result<PodTrace, Error>, Result<AgentReport, Error>) {
         let manifest = format!("{AGENT_CONFIG_DIR}/{AGENT_CONFIG_FILE}");
-        let pod = format!("{}/{}", self.args.pod.0, self.args.pod.1);
+        let pod = format!("{}/{}", self.namespace, self.name);
         let invocation = Invocation::new(&["explain", &manifest, &pod]);
         let (trace, agent) = tokio::join!(
             exec::report(self.cluster, node, &invocation),
@@ -201,8 +247,9 @@ impl<'a> Inquiry<'a> {
         else {
             return BTreeMap::new();
         };
-        let (namespace, name) = &self.args.pod;
-        let folder = format!("{namespace}_{name}_{}", pod.uid().unwrap_or_default());
+        let (namespace, name) = (&self.namespace, &self.name);
+        let uid = (pod.annotations().get(MIRROR_ANNOTATION).cloned()).or(pod.uid());
+        let folder = format!("{namespace}_{name}_{}", uid.unwrap_or_default());
         let folder = Path::new(DEFAULT_POD_LOG_ROOT).join(folder);
         let lasting = own.init_containers.iter().flatten().chain(&own.containers);
         let ephemeral = own.ephemeral_containers.iter().flatten();
@@ -242,10 +289,15 @@ fn destinations(spec: &ShipperPipelineSpec) -> BTreeMap<String, String> {
     described.collect()
 }
 
+fn was_read(container: &ContainerTrace) -> bool {
+    container.files.iter().any(|file| file.read_bytes.is_some())
+}
+
 fn is_empty(trace: &PodTrace) -> bool {
     let waiting = trace
         .outputs
         .iter()
         .any(|it| it.queued_events > 0 || it.dead_letters > 0);
-    trace.containers.is_empty() && !waiting && !trace.is_partial
+    let is_followed = |it: &ContainerTrace| it.input.is_some() || was_read(it);
+    !trace.containers.iter().any(is_followed) && !waiting && !trace.is_partial
 }

@@ -5,8 +5,9 @@ use std::fmt::Display;
 use spoolship_crds::explain::{ContainerTrace, FileTrace, OutputTrace, Trial, Verdict};
 use spoolship_crds::report::AgentReport;
 
-use super::{Explanation, NodePart, PipelinePart};
+use super::{Explanation, NodePart, PipelinePart, is_empty, was_read};
 use crate::text::{age, counted, printable, size};
+use crate::troubles::{losses, of_spool};
 
 const MAX_LINE_CHARACTERS: usize = 1200;
 
@@ -17,10 +18,15 @@ pub(super) fn text(explanation: &Explanation) -> String {
     let (mut page, Explanation { namespace, pod, .. }) = (Page::default(), explanation);
     let state = match (&explanation.node, explanation.exists) {
         (Some(node), _) => format!("is on {node}"),
-        (None, true) => "is on no node yet, so it has no logs".into(),
+        (None, true) => "is on no node yet".into(),
         (None, false) => "does not exist".into(),
     };
     page.line(0, format_args!("The pod {namespace}/{pod} {state}."));
+    if explanation.may_have_moved && explanation.asked_node.is_some() {
+        let advice =
+            "Earlier pods of this name may have run elsewhere; --all-nodes asks there too.";
+        page.line(0, advice);
+    }
     if explanation.pipelines.is_empty() {
         page.line(0, "There is no pipeline.");
     }
@@ -54,18 +60,32 @@ impl Page {
             .selection
             .values()
             .any(|it| !matches!(it, Verdict::PassedOver(_)));
-        match (&whole.node, &pipeline.nodes[..]) {
-            (Some(node), []) if is_selected => self.line(
-                1,
-                format_args!("But it has no agent on {node}: check nodeSelector, affinity and tolerations in spec.agent"),
-            ),
-            (_, []) if !whole.exists => self.line(1, "No node holds anything of the pod"),
-            (_, nodes) => {
-                for node in nodes.iter().filter(|node| is_selected || has_news(node)) {
-                    self.node(node, pipeline);
-                }
-            }
+        let has_news = |node: &&NodePart| !node.trace.as_ref().is_some_and(is_empty);
+        let nodes = pipeline.nodes.iter();
+        let nodes = Vec::from_iter(nodes.filter(|node| is_selected || has_news(node)));
+        if nodes.is_empty() && (is_selected || !whole.exists) {
+            self.absence(pipeline, whole);
         }
+        for node in nodes {
+            self.node(node, pipeline, whole.node.as_ref() == Some(&node.name));
+        }
+    }
+
+    /// Tells nodes that have nothing from nodes that were not asked.
+    fn absence(&mut self, pipeline: &PipelinePart, whole: &Explanation) {
+        let namespace = &whole.agent_namespace;
+        let words = match (pipeline.nodes_asked, &whole.asked_node) {
+            (None, _) if pipeline.error.is_some() || whole.exists => return,
+            (None, _) => "It has no containers or files input".into(),
+            (Some(0), Some(node)) => format!(
+                "But it has no agent on {node}, in the namespace {namespace}: check nodeSelector, \
+                 affinity and tolerations in spec.agent"
+            ),
+            (Some(0), None) => format!("But it has no agent in the namespace {namespace}"),
+            (_, Some(node)) => format!("The node {node} holds nothing of the pod"),
+            (_, None) => "No node holds anything of the pod".into(),
+        };
+        self.line(1, words);
     }
 
     fn verdict(&mut self, container: &str, verdict: &Verdict) {
@@ -80,28 +100,39 @@ impl Page {
         self.line(1, format_args!("Container {container} {words}"));
     }
 
-    fn node(&mut self, node: &NodePart, pipeline: &PipelinePart) {
+    fn node(&mut self, node: &NodePart, pipeline: &PipelinePart, is_own: bool) {
         self.line(1, format_args!("On {}", node.name));
         if let Some(error) = &node.error {
             self.line(2, format_args!("Not all is known: {error}"));
         }
-        if let Some(why) = node
-            .agent
-            .as_ref()
-            .and_then(|agent| agent.spool.blocked.as_ref())
-        {
-            self.line(2, format_args!("Reading is paused: {why}"));
+        if let Some(agent) = &node.agent {
+            // Losses are not counted by pod, but they may be where its logs went.
+            for trouble in [of_spool(&agent.spool), losses(&agent.lost, agent.gaps)].concat() {
+                self.line(2, format_args!("For all pods of the node: {trouble}"));
+            }
         }
         let trace = node.trace.as_ref();
-        for container in trace.iter().flat_map(|trace| &trace.containers) {
-            let is_selected = matches!(
-                pipeline.selection.get(&container.name),
-                Some(Verdict::Read(_))
-            );
-            if is_selected || was_read(container) {
+        let containers = trace.map_or(&[][..], |trace| &trace.containers);
+        let is_selected = |name: &String| {
+            let verdict = pipeline.selection.get(name);
+            matches!(verdict, Some(Verdict::Read(_) | Verdict::Unknown(_)))
+        };
+        for container in containers {
+            if is_selected(&container.name) || container.input.is_some() || was_read(container) {
                 self.container(container, node.agent.as_ref());
             }
         }
+        for name in pipeline.selection.keys().filter(|name| is_selected(name)) {
+            if is_own && trace.is_some() && containers.iter().all(|it| it.name != *name) {
+                let why = "it has not started, or its logs are not under the input's root";
+                self.line(2, format_args!("Container {name} has no log: {why}"));
+            }
+        }
+        self.outputs(node, pipeline);
+    }
+
+    fn outputs(&mut self, node: &NodePart, pipeline: &PipelinePart) {
+        let trace = node.trace.as_ref();
         let traced = trace.iter().flat_map(|trace| &trace.outputs);
         let former = traced
             .clone()
@@ -111,13 +142,18 @@ impl Page {
             let destination = pipeline.destinations.get(name);
             let destination = destination.map_or("no longer in the spec", String::as_str);
             self.line(2, format_args!("Output {name}: {destination}"));
-            if let Some(output) = traced.clone().find(|output| output.name == *name) {
-                self.backlog(output, trace.is_some_and(|trace| trace.is_partial));
-            }
             let mut reported = node.agent.iter().flat_map(|agent| &agent.outputs);
-            if let Some(output) = reported.find(|output| output.name == *name) {
+            let reported = reported.find(|output| output.name == *name);
+            match (trace, traced.clone().find(|output| output.name == *name)) {
+                (Some(trace), Some(output)) => self.backlog(output, trace.is_partial),
+                (Some(_), None) => self.line(3, "This agent does not have the output yet"),
+                (None, _) => self.line(3, "Queued: unknown"),
+            }
+            if let Some(output) = reported {
                 let error = output.last_error.as_deref().unwrap_or("none");
                 self.line(3, format_args!("Last error: {error}"));
+            } else if node.agent.is_none() {
+                self.line(3, "Last error: unknown");
             }
         }
     }
@@ -189,6 +225,8 @@ impl Page {
                 3,
                 format_args!("Dead letters: {bound}{count}, the last for {why}"),
             );
+        } else if is_partial {
+            self.line(3, "Dead letters: none in the part that was searched");
         }
     }
 }
@@ -209,16 +247,4 @@ fn progress(file: &FileTrace) -> String {
     } else {
         ""
     }
-}
-
-fn was_read(container: &ContainerTrace) -> bool {
-    container.files.iter().any(|file| file.read_bytes > Some(0))
-}
-
-/// Whether a pipeline that does not select the pod still has something to say of it.
-fn has_news(node: &NodePart) -> bool {
-    node.trace.as_ref().is_none_or(|trace| {
-        let waits = |output: &OutputTrace| output.queued_events > 0 || output.dead_letters > 0;
-        trace.containers.iter().any(was_read) || trace.outputs.iter().any(waits) || trace.is_partial
-    })
 }

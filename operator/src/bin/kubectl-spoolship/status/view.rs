@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::survey::{NodeStatus, OutputFigures, Survey, sum};
 use crate::text::{Table, age, counted, printable, size};
+use crate::troubles::{losses, of_spool};
 
 const TITLES: [&str; 8] = [
     "NODE",
@@ -97,31 +98,9 @@ fn troubles(status: &NodeStatus) -> Vec<String> {
         let error = input.last_error.iter();
         troubles.extend(error.map(|error| format!("input {}: {error}", input.name)));
     }
-    if let Some(spool) = &status.spool {
-        troubles.extend(
-            spool
-                .blocked
-                .iter()
-                .map(|why| format!("inputs are paused: {why}")),
-        );
-        if let count @ 1.. = spool.unreadable_segments {
-            troubles.push(format!(
-                "cannot read {} of the spool",
-                counted(count, "segment")
-            ));
-        }
-    }
-    for (reason, loss) in status.lost.iter().flatten() {
-        if loss.events > 0 || loss.bytes > 0 {
-            let (events, bytes) = (counted(loss.events, "event"), size(loss.bytes));
-            troubles.push(format!("lost to {reason}: {events}, {bytes}"));
-        }
-    }
-    if let Some(count @ 1..) = status.gaps {
-        troubles.push(format!(
-            "{} where a file vanished unread",
-            counted(count, "gap")
-        ));
+    troubles.extend(status.spool.iter().flat_map(of_spool));
+    if let (Some(lost), Some(gaps)) = (&status.lost, status.gaps) {
+        troubles.extend(losses(lost, gaps));
     }
     troubles
 }
