@@ -87,7 +87,7 @@ impl Traffic {
 
     /// Writes `lines` more, spread evenly over the pods.
     pub fn write(&mut self, lines: u64) -> Result<()> {
-        let share = (lines.div_ceil(self.pods.len() as u64)).min(LINES_PER_WRITE);
+        let share = (lines / self.pods.len() as u64).clamp(1, LINES_PER_WRITE);
         let (end, mut text) = (self.lines + lines, String::new());
         while self.lines < end {
             let numbers = self.lines..end.min(self.lines + share);

@@ -28,6 +28,8 @@ pub fn answers(number: u32) -> bool {
 /// Must be called on the hub's network.
 pub fn serve() -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, 9598))?;
+    // Real agents have a queue each, and the usual 128 would drop the operator's bursts.
+    socket2::SockRef::from(&listener).listen(4096)?;
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             thread::spawn(|| answer(stream));

@@ -74,11 +74,13 @@ fn main() -> Result<()> {
     lab.on_network(|| run(&lab, &arguments))
 }
 
-fn start(lab: &Lab, program: &Path) -> Result<Process> {
+fn start(lab: &Lab, program: &Path, identity: &str) -> Result<Process> {
     let mut operator = Command::new(program);
     operator.args([
         "--namespace=spoolship",
         "--agent-image=localhost/spoolship:dev",
+        "--leader-identity",
+        identity,
     ]);
     operator.env_clear().env("RUST_LOG", "warn");
     Ok(Process(
@@ -91,13 +93,13 @@ fn start(lab: &Lab, program: &Path) -> Result<Process> {
 fn run(lab: &Lab, arguments: &Arguments) -> Result<()> {
     agents::serve()?;
     let api = Api(http_client());
-    let mut operator = start(lab, &arguments.operator)?;
+    let mut operator = start(lab, &arguments.operator, "first")?;
     let daemon_set = wait_for("the DaemonSet", || api.get(DAEMON_SET))?;
     api.populate(&daemon_set, arguments.agents)?;
-    let met_at_first = measure("as the nodes joined", &api, &operator, arguments)?;
+    let met_at_first = measure("once the nodes have joined", &api, &operator, arguments)?;
     drop(operator);
-    operator = start(lab, &arguments.operator)?;
-    let met_again = measure("after a restart", &api, &operator, arguments)?;
+    operator = start(lab, &arguments.operator, "second")?;
+    let met_again = measure("after the leader was killed", &api, &operator, arguments)?;
     ensure!(
         met_at_first && met_again,
         "missed a target: under {MAX_STALENESS:?} stale, under {MAX_RESIDENT_MIB} MiB"

@@ -18,7 +18,7 @@ use crate::shipper::Shipper;
 use crate::topic::Topic;
 
 pub fn from_kafka(rig: &Rig<'_>, outcome: &mut Outcome) -> Result<()> {
-    let events = rig.size.lines / 20;
+    let events = rig.size.lines / 10;
     outcome.load = format!(
         "{} of the workload's events, into one shard with dynamic mappings.",
         number(events as f64)
@@ -34,6 +34,7 @@ pub fn from_kafka(rig: &Rig<'_>, outcome: &mut Outcome) -> Result<()> {
             .env("LAB_OPENSEARCH_MAX_REQUEST", "100mb"),
     )?;
     let search = OpenSearch::start(rig.lab)?;
+    index(&search, &topic.name, "warm-up", events)?;
     for round in 0..rig.size.rounds {
         let figures = index(&search, &topic.name, &format!("round-{round}"), events)?;
         outcome.add(SPOOLSHIP.name, figures);
