@@ -228,7 +228,7 @@ tests:
         eval_time: 20m
         exp_samples: [{labels: '{pipeline="logs"}', value: 1}, {labels: '{pipeline="mute"}', value: 1}]
 
-  - name: ready agents of which some, or all, are not scraped
+  - name: ready agents and draining nodes of which some, or all, are not scraped
     interval: 1m
     input_series:
       - {series: 'spoolship_operator_agents{pipeline="logs", state="ready"}', values: 2x30}
@@ -237,6 +237,12 @@ tests:
       - {series: 'spoolship_operator_agents{pipeline="none", state="ready"}', values: 0x4 2x25}
       - {series: 'spoolship_operator_agents{pipeline="well", state="ready"}', values: 1x30}
       - {series: 'spoolship_queue_info{pipeline="well", node="a"}', values: 1x30}
+      - {series: 'spoolship_operator_spools_draining{pipeline="well"}', values: 1x30}
+      - {series: 'spoolship_queue_info{pipeline="well", node="b"}', values: 1x30}
+      - {series: 'spoolship_operator_agents{pipeline="left", state="ready"}', values: 1x30}
+      - {series: 'spoolship_operator_spools_draining{pipeline="left"}', values: 0x4 1x25}
+      - {series: 'spoolship_queue_info{pipeline="left", node="a"}', values: 1x30}
+      - {series: 'spoolship_operator_spools_draining{pipeline="deleted"}', values: 0x4 2x25}
     alert_rule_test:
       - {eval_time: 14m, alertname: SpoolshipAgentNotScraped}
       - eval_time: 15m
@@ -244,13 +250,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, pipeline: logs}
             exp_annotations:
-              summary: The other alerts are blind to some agents.
-              description: Prometheus has no metrics from 1 ready agent(s) of pipeline logs.
+              summary: The other alerts are blind to some spools.
+              description: Prometheus has no metrics from 1 ready agent(s) or draining node(s) of pipeline logs.
               runbook_url: docs/alerts.md#spoolshipagentnotscraped
     promql_expr_test:
       - expr: count by (pipeline) (ALERTS{alertstate="firing", alertname="SpoolshipAgentNotScraped"})
         eval_time: 20m
-        exp_samples: [{labels: '{pipeline="logs"}', value: 1}, {labels: '{pipeline="none"}', value: 1}]
+        exp_samples:
+          - {labels: '{pipeline="logs"}', value: 1}
+          - {labels: '{pipeline="none"}', value: 1}
+          - {labels: '{pipeline="left"}', value: 1}
+          - {labels: '{pipeline="deleted"}', value: 1}
 
   - name: only a standby, then nothing, but not a handover
     interval: 1m

@@ -17,14 +17,14 @@ groups:
           severity: critical
       - alert: SpoolshipAgentNotScraped
         annotations:
-          description: Prometheus has no metrics from {{ $value }} ready agent(s) of pipeline
-            {{ $labels.pipeline }}.
+          description: Prometheus has no metrics from {{ $value }} ready agent(s) or draining
+            node(s) of pipeline {{ $labels.pipeline }}.
           runbook_url: docs/alerts.md#spoolshipagentnotscraped
-          summary: The other alerts are blind to some agents.
+          summary: The other alerts are blind to some spools.
         expr: |
-          max by (pipeline) (spoolship_operator_agents{state="ready"}) - (
-            count by (pipeline) (count by (pipeline, node) (spoolship_queue_info))
-            or 0 * max by (pipeline) (spoolship_operator_agents{state="ready"})
+          sum by (pipeline) (
+            max by (pipeline, state) (spoolship_operator_agents{state="ready"} or spoolship_operator_spools_draining)
+            or -group by (pipeline, node) (spoolship_queue_info{node!=""})
           ) > 0
         for: 15m
         labels:

@@ -147,7 +147,7 @@ monitoring:
       enabled: true
       for: 15m
       severity: critical
-    # Prometheus has no metrics from a ready agent.
+    # Prometheus has no metrics from a ready agent, or from a node that is being drained.
     agentNotScraped:
       enabled: true
       for: 15m

@@ -113,14 +113,15 @@ agentDown:
     {{ $value }} agent(s) of pipeline {{ $labels.pipeline }} are not ready, or do not answer.
 
 agentNotScraped:
+  # Drain pods are scraped as agents are. No other alert sees one that never starts.
   expr: |
-    max by (pipeline) (spoolship_operator_agents{state="ready"}) - (
-      count by (pipeline) (count by (pipeline, node) (spoolship_queue_info))
-      or 0 * max by (pipeline) (spoolship_operator_agents{state="ready"})
+    sum by (pipeline) (
+      max by (pipeline, state) (spoolship_operator_agents{state="ready"} or spoolship_operator_spools_draining)
+      or -group by (pipeline, node) (spoolship_queue_info{node!=""})
     ) > 0
-  summary: The other alerts are blind to some agents.
+  summary: The other alerts are blind to some spools.
   description: >-
-    Prometheus has no metrics from {{ $value }} ready agent(s) of pipeline {{ $labels.pipeline }}.
+    Prometheus has no metrics from {{ $value }} ready agent(s) or draining node(s) of pipeline {{ $labels.pipeline }}.
 
 operatorDown:
   expr: |
