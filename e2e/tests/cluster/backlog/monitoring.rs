@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::iter::repeat_with;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -10,8 +11,8 @@ use spoolship_e2e::kafka::{Kafka, LAB_BROKER};
 use spoolship_e2e::kubectl::{is_ready, text};
 use spoolship_e2e::lab::{Lab, NODES};
 use spoolship_e2e::prometheus::Prometheus;
-use spoolship_e2e::quickstart;
 use spoolship_e2e::wait::wait_for;
+use spoolship_e2e::{operator, quickstart};
 
 use super::DEAD_BROKER;
 use crate::Test;
@@ -43,9 +44,21 @@ fn every_alert_fires_and_every_query_has_data(lab: &Lab) -> Result<()> {
         "--set=monitoring.podMonitor.enabled=false,monitoring.prometheusRule.enabled=false",
         "--wait",
     ])?;
-    let outcome = watch_trouble(lab);
+    let outcome = wait_for_old_operators_to_go(lab).and_then(|()| watch_trouble(lab));
     lab.helm(&["rollback", "spoolship", IN_NAMESPACE, "--wait"])?;
-    outcome
+    outcome?;
+    Ok(fs::remove_dir_all(flood_folder(lab))?)
+}
+
+/// One scrape of their counters would raise an alert about an earlier test's spools.
+fn wait_for_old_operators_to_go(lab: &Lab) -> Result<()> {
+    wait_for("the old operators to go", || {
+        for pod in lab.list(&["pods", operator::PODS, IN_NAMESPACE])? {
+            let annotations = &pod["metadata"]["annotations"];
+            ensure!(annotations["prometheus.io/scrape"] == "true", "one is left");
+        }
+        Ok(())
+    })
 }
 
 fn watch_trouble(lab: &Lab) -> Result<()> {
@@ -68,13 +81,13 @@ fn watch_trouble(lab: &Lab) -> Result<()> {
     let mut take = |name: &str| -> Vec<_> { queries.extract_if(.., |q| q.0 == name).collect() };
     let [abandoned, not_scraped, operator_down] =
         [ABANDONED, NOT_SCRAPED, OPERATOR_DOWN].map(&mut take);
-    let mut never_starts = on_one_node(json!({"deletionPolicy": "Retain"}));
+    let mut never_starts = on_one_node(json!({}));
     never_starts["agent"]["image"] = "localhost/none".into();
     never_starts["agent"]["imagePullPolicy"] = "Never".into();
-    let never_starts = Pipeline::create(lab, "never-starts", never_starts)?;
+    let _never_starts = Pipeline::create(lab, "never-starts", never_starts)?;
     write_more_than_a_spool(lab)?;
     wait_for_data(&prometheus, queries)?;
-    drop(never_starts);
+    lab.kubectl(&["delete", "shipperpipeline", "never-starts", "--wait=false"])?;
 
     for (port, queries) in [(9598, not_scraped), (9599, operator_down)] {
         let scrapes = format!("OUTPUT --protocol tcp --dport {port}");
@@ -86,7 +99,11 @@ fn watch_trouble(lab: &Lab) -> Result<()> {
     let scraped = wait_for_scrapes(lab, &prometheus, "spoolship.dev/role=drain");
     troubled.edit(json!({"deletionPolicy": "Discard"}))?;
     scraped?;
-    wait_for_data(&prometheus, abandoned)
+    let of_troubled = format!("ALERTS{{alertname='{ABANDONED}', pipeline='{TROUBLED}'}}");
+    wait_for_data(
+        &prometheus,
+        [abandoned, vec![(ABANDONED.into(), of_troubled)]].concat(),
+    )
 }
 
 /// One output works, one holds the spool until it blocks, and one makes dead letters.
@@ -135,9 +152,13 @@ fn write_more_than_a_spool(lab: &Lab) -> Result<()> {
         text.extend(repeat_with(|| random.alphanumeric()).take(8000));
         text.push('\n');
     }
-    let folder = lab.folder().join(NODES[0]).join("log/troubled");
+    let folder = flood_folder(lab);
     fs::create_dir_all(&folder)?;
     Ok(fs::write(folder.join("flood.log"), text)?)
+}
+
+fn flood_folder(lab: &Lab) -> PathBuf {
+    lab.folder().join(NODES[0]).join("log/troubled")
 }
 
 /// Each query must give a number at some time.

@@ -68,6 +68,11 @@ fn agents_outlast_an_uninstall_and_a_reinstall_ends_a_deletion(lab: &Lab) -> Res
     scene.wait_for_lines([100; 2])?;
 
     lab.helm(&["uninstall", "spoolship", IN_NAMESPACE, "--wait"])?;
+    wait_for("the operators to go", || {
+        let operators = lab.list(&["pods", operator::PODS, IN_NAMESPACE])?;
+        ensure!(operators.is_empty(), "one is left");
+        Ok(())
+    })?;
     let agents = format!("--selector=spoolship.dev/pipeline={NAME}");
     lab.kubectl(&["delete", "pods", &agents, IN_NAMESPACE])?;
     lab.kubectl(&["delete", "shipperpipeline", NAME, "--wait=false"])?;
@@ -79,8 +84,6 @@ fn agents_outlast_an_uninstall_and_a_reinstall_ends_a_deletion(lab: &Lab) -> Res
         let event = &last.context("no event")?.event;
         ensure!(event["container"]["image"].is_object(), "{event}");
     }
-    let operators = lab.list(&["pods", operator::PODS, IN_NAMESPACE])?;
-    ensure!(operators.is_empty(), "an operator is left");
     let spools = NODES.map(|node| lab.folder().join(node).join("lib/spoolship").join(NAME));
     ensure!(spools.iter().all(|spool| spool.exists()), "no spools");
 
