@@ -3,6 +3,9 @@
 //! The types carry their own schema. The CRD is generated from it, and [`parse_manifest`] checks
 //! files against it, so a bound or a text format is written once. Only rules that compare values
 //! exist twice: as CEL in `schema::rules`, and as code in `validate`.
+//!
+//! What else the agent, the operator and the kubectl plugin must agree on is here too: names and
+//! paths, the [`ledger`], and the answers in [`report`] and [`explain`].
 
 pub mod avro;
 mod crd;
@@ -10,12 +13,14 @@ pub mod explain;
 mod globs;
 pub mod ledger;
 mod manifest;
+mod placement;
 mod regexes;
 pub mod report;
 mod schema;
 mod spec;
 mod status;
 mod template;
+mod terminal;
 mod times;
 mod units;
 mod validate;
@@ -24,6 +29,7 @@ mod yaml;
 pub use crd::crd_yaml;
 pub use globs::{GlobError, compile_globs, fixed_folder};
 pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest};
+pub use placement::node_of;
 pub use regexes::{RegexError, compile_regex, compile_regex_set};
 pub use schema::spec_schema;
 pub use spec::*;
@@ -31,6 +37,7 @@ pub use status::{
     AgentCounts, Backlog, Columns, Figures, Loss, NodeBacklog, OutputBacklog, ShipperPipelineStatus,
 };
 pub use template::{TemplateError, TemplatePart, is_template, parse_template};
+pub use terminal::printable;
 pub use times::{TimeError, TimeFormat, parse_time_zone};
 pub use units::{UnitError, parse_duration, parse_quantity, parse_quantity_millis};
 pub use validate::{Problem, Problems};

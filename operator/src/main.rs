@@ -1,7 +1,8 @@
 //! Turns each ShipperPipeline into a DaemonSet of agents.
 //!
 //! A reconcile is fetch, validate, build, apply, report. `build`, `drift` and `status` are pure;
-//! `reconcile`, `apply`, `service` and `report` talk to the API server.
+//! `reconcile`, `apply`, `service` and `report` talk to the API server. `fleet` keeps what is known
+//! of agents and nodes, for `status`, `spools` and `protection`. Only the `leader` acts.
 
 mod apply;
 mod backoff;

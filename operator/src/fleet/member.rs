@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod, PodStatus};
 use kube::ResourceExt;
-use spoolship_crds::{PIPELINE_LABEL, ROLE_LABEL, role};
+use spoolship_crds::{PIPELINE_LABEL, ROLE_LABEL, node_of, role};
 
 use crate::build::CONFIG_LABEL;
 use crate::protection::Protection;
@@ -68,7 +68,6 @@ impl Member {
     pub fn of(pod: &Pod) -> Option<Self> {
         let no_status = PodStatus::default();
         let status = pod.status.as_ref().unwrap_or(&no_status);
-        let bound_to = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
         let mut conditions = status.conditions.iter().flatten();
         Some(Self {
             name: pod.name_any(),
@@ -79,8 +78,8 @@ impl Member {
                 Some(role::REMOVE) => Role::Remove,
                 _ => Role::Collect,
             },
-            is_scheduled: bound_to.is_some(),
-            node: bound_to.or_else(|| intended_node(pod)),
+            is_scheduled: (pod.spec.as_ref()).is_some_and(|spec| spec.node_name.is_some()),
+            node: node_of(pod).cloned(),
             address: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
             config_hash: pod.labels().get(CONFIG_LABEL).cloned(),
             template_generation: (pod.labels().get("pod-template-generation"))
@@ -109,28 +108,6 @@ impl NodeInfo {
             is_ready: conditions.any(|c| c.type_ == "Ready" && c.status == "True"),
         }
     }
-}
-
-/// The DaemonSet controller ties a pod to its node by affinity, and so does the operator.
-fn intended_node(pod: &Pod) -> Option<String> {
-    let affinity = pod
-        .spec
-        .as_ref()?
-        .affinity
-        .as_ref()?
-        .node_affinity
-        .as_ref()?;
-    let required = affinity
-        .required_during_scheduling_ignored_during_execution
-        .as_ref()?;
-    let mut fields = required
-        .node_selector_terms
-        .first()?
-        .match_fields
-        .iter()
-        .flatten();
-    let by_name = fields.find(|field| field.key == "metadata.name" && field.operator == "In")?;
-    by_name.values.as_ref()?.first().cloned()
 }
 
 fn trouble(status: &PodStatus) -> Option<String> {

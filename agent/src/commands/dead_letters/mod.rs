@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use spoolship_crds::printable;
 use spoolship_spool::LocalDisk;
 use spoolship_spool::letters::Browser;
 
@@ -188,18 +189,4 @@ fn replay(args: &ReplayArgs) -> Result<(), Error> {
             usize::MAX,
         ))),
     }
-}
-
-/// At most `width` characters of the text, with those that could steer a terminal escaped.
-fn printable(text: &str, width: usize) -> String {
-    let mut characters = text.chars();
-    let mut out = String::new();
-    for character in characters.by_ref().take(width) {
-        match character {
-            '"' | '\'' | '\\' => out.push(character),
-            _ => out.extend(character.escape_debug()),
-        }
-    }
-    out.extend(characters.next().map(|_| '…'));
-    out
 }

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use spoolship_e2e::delivery::Delivery;
-use spoolship_e2e::kafka::{Kafka, LAB_BROKER};
+use spoolship_e2e::kafka::{Kafka, LAB_BROKER, LAB_BROKER_SASL_SSL, PASSWORD, USER};
 use spoolship_e2e::kubectl::{AgentPod, text};
 use spoolship_e2e::lab::{Lab, NODES, OPERATOR_NAMESPACE};
 use spoolship_e2e::operator;
@@ -15,9 +15,6 @@ use spoolship_e2e::workload::{self, Writer};
 
 use super::pipeline::{IN_NAMESPACE, Pipeline};
 
-/// As in e2e/lab/kafka.sh.
-const SECURE_BROKER: &str = "kafka.lab:9095";
-const PASSWORD: &str = "shipper-password";
 const WRONG_PASSWORD: &str = "a-mistyped-one";
 /// The pipeline, the workload's pod and container, the Secret and the ConfigMap.
 const NAME: &str = "guarded";
@@ -79,9 +76,9 @@ fn spec() -> Value {
         "outputs": [
             {"name": OPEN, "kafka": {"brokers": [LAB_BROKER], "topic": OPEN}},
             {"name": SECURE, "kafka": {
-                "brokers": [SECURE_BROKER], "topic": SECURE,
+                "brokers": [LAB_BROKER_SASL_SSL], "topic": SECURE,
                 "tls": {"ca": {"configMapKeyRef": {"name": NAME, "key": "ca.crt"}}},
-                "sasl": {"mechanism": "Plain", "username": "shipper", "password": password},
+                "sasl": {"mechanism": "Plain", "username": USER, "password": password},
             }},
         ],
     })

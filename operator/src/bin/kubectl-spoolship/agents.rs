@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::ResourceExt;
 use kube::api::ListParams;
 use spoolship_crds::ledger::Ledger;
-use spoolship_crds::{AGENT_CONTAINER_NAME, PIPELINE_LABEL, ROLE_LABEL, role};
+use spoolship_crds::{AGENT_CONTAINER_NAME, PIPELINE_LABEL, ROLE_LABEL, node_of, role};
 
 use crate::cluster::Cluster;
 use crate::error::Error;
@@ -157,17 +157,4 @@ fn role_of(pod: &Pod) -> Option<&str> {
 fn has_drained(pod: &Pod) -> bool {
     let phase = pod.status.as_ref().and_then(|s| s.phase.as_deref());
     role_of(pod) == Some(role::DRAIN) && phase == Some("Succeeded")
-}
-
-/// Until a pod is scheduled, only its affinity names its node.
-fn node_of(pod: &Pod) -> Option<&String> {
-    let spec = pod.spec.as_ref()?;
-    spec.node_name.as_ref().or_else(|| {
-        let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
-        let required = &affinity.required_during_scheduling_ignored_during_execution;
-        let term = required.as_ref()?.node_selector_terms.first()?;
-        let mut fields = term.match_fields.iter().flatten();
-        let by_name = fields.find(|field| field.key == "metadata.name" && field.operator == "In");
-        by_name?.values.as_ref()?.first()
-    })
 }

@@ -3,6 +3,8 @@
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
 
+pub use spoolship_crds::printable;
+
 use crate::error::Error;
 
 const MAX_CELL_CHARACTERS: usize = 253;
@@ -25,20 +27,6 @@ pub async fn print(text: String) -> Result<(), Error> {
 pub fn note(line: impl Display) {
     // With standard error closed there is nobody left to tell.
     let _ = writeln!(io::stderr(), "{}", printable(&line.to_string(), usize::MAX));
-}
-
-/// At most `width` characters of the text, with those that could steer a terminal escaped.
-pub fn printable(text: &str, width: usize) -> String {
-    let mut characters = text.chars();
-    let mut out = String::new();
-    for character in characters.by_ref().take(width) {
-        match character {
-            '"' | '\'' | '\\' => out.push(character),
-            _ => out.extend(character.escape_debug()),
-        }
-    }
-    out.extend(characters.next().map(|_| '…'));
-    out
 }
 
 /// The same JSON, with the control characters escaped that JSON lets stand.
