@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use spoolship_crds::{Codec, Compression, KafkaOutput};
+use spoolship_crds::{Acks, Codec, Compression, KafkaOutput};
 
 use crate::event::EventId;
 
@@ -42,8 +42,10 @@ impl BatchSize {
     pub fn of(spec: &KafkaOutput, now: Instant) -> Self {
         let own = spec.properties.get("batch.size");
         let is_json = spec.codec.unwrap_or_default() == Codec::Json;
+        // Without sequence numbers, a batch that is refused after all would be overtaken.
+        let keeps_order = spec.acks.unwrap_or_default() == Acks::All;
         match own.and_then(|bytes| bytes.parse().ok()) {
-            None if is_json && spec.compression() != Compression::None => Self {
+            None if is_json && keeps_order && spec.compression() != Compression::None => Self {
                 safe_bytes: DEFAULT_BATCH_BYTES,
                 ..Self::new(COMPRESSED_JSON_BATCH_BYTES, now)
             },
@@ -86,10 +88,14 @@ impl BatchSize {
         if refused_bytes == 0 {
             return false;
         }
+        let has_lasted = now >= self.changed_at + LAST_GROWTH_AFTER;
         self.bytes = self.bytes.min(refused_bytes) / 2;
         self.changed_at = now;
         if std::mem::take(&mut self.has_just_grown) {
-            self.growth_after = (self.growth_after * 2).min(LAST_GROWTH_AFTER);
+            self.growth_after = match has_lasted {
+                true => FIRST_GROWTH_AFTER,
+                false => (self.growth_after * 2).min(LAST_GROWTH_AFTER),
+            };
         }
         true
     }
@@ -217,6 +223,7 @@ mod tests {
             ("", (2_000_000, 200_000)),
             (r#","compression":"None""#, (1_000_000, 200_000)),
             (r#","codec":"Text""#, (1_000_000, 200_000)),
+            (r#","acks":"Leader""#, (1_000_000, 200_000)),
             (
                 r#","properties":{"batch.size":"5000000"}"#,
                 (5_000_000, 1_000_000),
@@ -248,6 +255,16 @@ mod tests {
             fit(&mut size, 100_000, start + SECOND * second)
         });
         assert!((24..40).contains(&refusals.sum::<u32>()));
+    }
+
+    #[test]
+    fn rare_refusals_do_not_add_up_to_a_long_wait() {
+        let start = Instant::now();
+        let mut size = BatchSize::new(COMPRESSED_JSON_BATCH_BYTES, start);
+        for now in (0..10).map(|day| start + SECOND * 86_400 * day) {
+            assert_eq!(fit(&mut size, DEFAULT_BATCH_BYTES, now), 1);
+            assert!(size.grow(now + FIRST_GROWTH_AFTER));
+        }
     }
 
     #[test]
