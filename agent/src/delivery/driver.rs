@@ -216,7 +216,7 @@ impl<F: Feed> Driver<F> {
             self.window[index].sent_at = Some(Instant::now());
             let ticket = self.first_ticket + index as u64;
             let receipt = Receipt::new(ticket, count, self.sender.clone(), self.status.clone());
-            self.output.send(&self.records, receipt);
+            self.output.hand_over(&mut self.records, receipt);
         }
     }
 

@@ -37,6 +37,11 @@ pub trait Output: Send {
     /// must not wait for the network.
     fn send(&mut self, records: &Records, receipt: Receipt);
 
+    /// As `send`, but may take the records away instead of copying them.
+    fn hand_over(&mut self, records: &mut Records, receipt: Receipt) {
+        self.send(records, receipt);
+    }
+
     /// Called a few times a second while receipts are open.
     fn tend(&mut self) {}
 

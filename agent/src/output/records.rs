@@ -115,9 +115,22 @@ impl Records {
         (records, left_out)
     }
 
-    /// Leaves every value empty, for an output whose client has made copies of them.
-    pub fn free_values(&mut self) {
-        self.lines = Vec::new();
+    /// Leaves every value empty, for an output whose client has made copies of them. Returns their
+    /// buffer.
+    pub fn free_values(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.lines)
+    }
+
+    /// Moves the records out without copying their values, and goes on empty with `buffer`.
+    pub fn take(&mut self, buffer: Vec<u8>) -> Self {
+        let lines = self.free_values();
+        let records = Self {
+            lines,
+            ..self.clone()
+        };
+        self.lines = buffer;
+        self.clear();
+        records
     }
 
     pub fn count(&self) -> u32 {

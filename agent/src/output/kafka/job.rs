@@ -1,5 +1,6 @@
 //! One send on its way: its records go out in order, a flight at a time.
 
+use std::sync::mpsc::SyncSender;
 use std::time::Instant;
 
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -20,6 +21,8 @@ const MAX_LONE_RECORDS_PER_FLIGHT: usize = 32;
 pub struct Job {
     pub records: Records,
     pub receipt: Receipt,
+    /// Takes the values' buffer back for another send.
+    spares: SyncSender<Vec<u8>>,
     pub made_at: Instant,
     /// The records before this one have been given to a producer.
     pub next: u32,
@@ -40,10 +43,11 @@ pub struct Refusal {
 }
 
 impl Job {
-    pub fn new(records: Records, receipt: Receipt) -> Self {
+    pub fn new(records: Records, receipt: Receipt, spares: SyncSender<Vec<u8>>) -> Self {
         Self {
             records,
             receipt,
+            spares,
             made_at: Instant::now(),
             next: 0,
             flight: None,
@@ -118,7 +122,7 @@ impl Job {
         }
         // Only a test's record goes out again from here. The driver encodes any other anew.
         if !self.has_unsent() && !self.is_testing {
-            self.records.free_values();
+            let _ = self.spares.try_send(self.records.free_values());
         }
     }
 

@@ -18,7 +18,7 @@ mod topics;
 mod worker;
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::time::Duration;
 
 use spoolship_crds::KafkaOutput;
@@ -38,6 +38,8 @@ pub struct Kafka {
     events: Sender<Event>,
     /// Disconnects when the worker has seen to the last send.
     handover: Option<Receiver<()>>,
+    /// Holds at most one buffer that a send is done with.
+    spares: (SyncSender<Vec<u8>>, Receiver<Vec<u8>>),
 }
 
 impl Kafka {
@@ -52,7 +54,23 @@ impl Kafka {
             shape,
             events,
             handover: None,
+            spares: mpsc::sync_channel(1),
         }
+    }
+
+    /// Copies of the records would pile up whenever encoding is quicker than the worker.
+    fn await_worker(&mut self) {
+        if let Some(last) = self.handover.take() {
+            let _ = last.recv_timeout(HANDOVER_PATIENCE);
+        }
+    }
+
+    fn submit(&mut self, records: Records, receipt: Receipt) {
+        let (done, handover) = mpsc::channel();
+        self.handover = Some(handover);
+        // Unheard, the receipt is dropped, and so asks for a resend.
+        let job = Job::new(records, receipt, self.spares.0.clone());
+        let _ = self.events.send(Event::Send(Box::new(job), done));
     }
 }
 
@@ -66,14 +84,18 @@ impl Output for Kafka {
     }
 
     fn send(&mut self, records: &Records, receipt: Receipt) {
-        // Copies of the records would pile up whenever encoding is quicker than the worker.
-        let (done, handover) = mpsc::channel();
-        if let Some(last) = self.handover.replace(handover) {
-            let _ = last.recv_timeout(HANDOVER_PATIENCE);
-        }
-        // Unheard, the receipt is dropped, and so asks for a resend.
-        let job = Job::new(records.clone(), receipt);
-        let _ = self.events.send(Event::Send(Box::new(job), done));
+        self.await_worker();
+        self.submit(records.clone(), receipt);
+    }
+
+    fn hand_over(&mut self, records: &mut Records, receipt: Receipt) {
+        self.await_worker();
+        // Without a spare, sends are waiting, and a copy takes no more room than it needs.
+        let records = match self.spares.1.try_recv() {
+            Ok(buffer) => records.take(buffer),
+            Err(_) => records.clone(),
+        };
+        self.submit(records, receipt);
     }
 
     fn timeout_advice(&self) -> &'static str {
