@@ -13,6 +13,7 @@ mod dead_letters;
 mod delivery;
 mod error;
 mod event;
+mod heap;
 mod http_client;
 mod input;
 mod kafka;
@@ -30,6 +31,7 @@ use clap::Parser;
 use cli::{Cli, Command};
 
 fn main() {
+    heap::configure();
     let cli = Cli::parse();
     logging::init();
     // A restart recovers everything, while an agent with a dead thread would only look alive.

@@ -23,6 +23,7 @@ use crate::dead_letters::Keeper;
 use crate::dead_letters::service::Service;
 use crate::delivery::{DeliveryHandle, Driver, SpoolFeed};
 use crate::error::Error;
+use crate::heap;
 use crate::input::tail::Tailer;
 use crate::input::{Input, InputControl, InputSummary, node_name};
 use crate::monitoring::{Board, Metrics, server};
@@ -126,6 +127,7 @@ pub fn run(settings: &Settings) -> Result<(), Error> {
         let disk = lock::take(&spool_folder(&settings.data_dir), &mut signals).await?;
         retirement::reopen(&settings.data_dir, !settings.mode.is_retiring())?;
         let running = start(settings, Arc::new(disk))?;
+        tokio::spawn(heap::keep_trimmed());
         shutdown::supervise(settings, running, signals).await
     });
     runtime.shutdown_background();

@@ -288,9 +288,18 @@ impl Agent {
     }
 
     pub fn peak_resident_bytes(&self) -> u64 {
+        self.memory_bytes("VmHWM:")
+    }
+
+    /// Resident, and not of mapped files.
+    pub fn anonymous_bytes(&self) -> u64 {
+        self.memory_bytes("RssAnon:")
+    }
+
+    fn memory_bytes(&self, label: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kib = peak.unwrap().trim_end_matches("kB").trim();
+        let size = status.lines().find_map(|line| line.strip_prefix(label));
+        let kib = size.unwrap().trim_end_matches("kB").trim();
         kib.parse::<u64>().unwrap() << 10
     }
 

@@ -52,6 +52,27 @@ fn waiting_for_a_distant_broker_takes_next_to_no_cpu() {
 }
 
 #[test]
+fn the_memory_that_an_outage_took_is_given_back() {
+    let broker = Broker::start();
+    let sandbox = Sandbox::new(FILES, &broker.output(""));
+    sandbox.write("logs/a.log", "first\n");
+    let agent = sandbox.start();
+    agent.wait_for_metric(DELIVERED, 1);
+    let grown_mib = {
+        let before = agent.anonymous_bytes();
+        let agent = &agent;
+        move || agent.anonymous_bytes().saturating_sub(before) >> 20
+    };
+
+    broker.0.broker_down(1).unwrap();
+    sandbox.append("logs/a.log", format!("{:200}x\n", "").repeat(50_000));
+    wait_until("the window has filled", || grown_mib() >= 10);
+    broker.0.broker_up(1).unwrap();
+    agent.wait_for_metric(DELIVERED, 50_001);
+    wait_until("the memory is given back", || grown_mib() < 6);
+}
+
+#[test]
 fn an_idle_output_shows_an_outage_only_while_it_lasts() {
     let broker = Broker::start();
     broker.0.broker_down(1).unwrap();
