@@ -248,6 +248,13 @@ fn a_restart_writes_nothing(lab: &Lab) -> Result<()> {
     // The agents' first answers are the last news.
     let answered = "--for=condition=AgentsUnreachable=false";
     lab.kubectl(&["wait", answered, "shipperpipeline/steady", "--timeout=2m"])?;
+    wait_for("the ledger to have the first counts", || {
+        let ledger = "--selector=spoolship.dev/role=ledger,spoolship.dev/pipeline=steady";
+        let ledger = lab.get(&["configmaps", ledger, IN_NAMESPACE])?;
+        let nodes = text(&ledger, "/items/0/data/nodes")?;
+        ensure!(nodes.matches("collecting 0 0").count() == 2, "{nodes}");
+        Ok(())
+    })?;
     for resource in ["daemonsets", "services"] {
         let writes = metric(lab, &format!("writes_total{{resource=\"{resource}\"}}"))?;
         ensure!(writes > 0.0, "writes to {resource} are not counted");
@@ -263,8 +270,14 @@ fn a_restart_writes_nothing(lab: &Lab) -> Result<()> {
         "--timeout=20s",
     ])?;
     wait_for("the new operator to go over both pipelines", || {
-        let reconciles = metric(lab, "reconcile_duration_seconds_count")?;
-        ensure!(reconciles >= 2.0, "{reconciles} reconciles");
+        metric(lab, "spools_draining{pipeline=\"steady\"}")?;
+        metric(lab, "spools_draining{pipeline=\"invalid\"}")
+    })?;
+    // The series above appear in the middle of a reconcile.
+    let finished = || metric(lab, "reconcile_duration_seconds_count");
+    let before = finished()?;
+    wait_for("a further reconcile", || {
+        ensure!(finished()? > before, "there has been none");
         Ok(())
     })?;
     ensure!(
