@@ -24,7 +24,7 @@ use crate::output::{
 };
 
 /// The most that the sets ahead of the cursor and the undelivered records may take together.
-const WINDOW_BYTES: usize = 11 << 20;
+const WINDOW_BYTES: usize = 12 << 20;
 /// A batch takes no further frame once it has this size.
 const BATCH_BYTES: usize = 512 << 10;
 const TEND_INTERVAL: Duration = Duration::from_millis(250);
