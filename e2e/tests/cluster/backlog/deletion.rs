@@ -33,6 +33,11 @@ pub const TESTS: &[Test] = &[
         "discard_releases_and_a_vanished_node_is_reported",
         discard_releases_and_a_vanished_node_is_reported,
     ),
+    (
+        "a_dead_node_is_waited_for_until_discard",
+        a_dead_node_is_waited_for_until_discard,
+    ),
+    ("orphaned_agents_run_on", orphaned_agents_run_on),
 ];
 
 fn a_foreground_deletion_waits_for_its_output(lab: &Lab) -> Result<()> {
@@ -204,13 +209,70 @@ fn discard_releases_and_a_vanished_node_is_reported(lab: &Lab) -> Result<()> {
         abandoned("discarded")
     })();
     lab.crash(NODES[1])?;
-    lab.boot(NODES[1])?;
-    wait_for("the node to return", || {
-        lab.kubectl(&["wait", "--for=condition=Ready", "node", NODES[1]])
-    })?;
+    bring_back(lab, NODES[1])?;
     outcome?;
     ensure!(spools(&scene) == [false, true]);
     scene.wait_for_lines([0; 2]).map(drop)
+}
+
+fn a_dead_node_is_waited_for_until_discard(lab: &Lab) -> Result<()> {
+    let mut scene = Scene::start(lab, "unready", LAB_BROKER, json!({}))?;
+    scene.write_everywhere(10)?;
+    scene.wait_for_lines([10; 2])?;
+    lab.crash(NODES[1])?;
+    let outcome = (|| {
+        delete(&scene, "foreground")?;
+        scene
+            .pipeline
+            .wait_for_reason("DrainBlocked", "waiting for node2 to be ready")?;
+        scene.pipeline.edit(json!({"deletionPolicy": "Discard"}))?;
+        wait_until_gone(&scene)?;
+        lab.kubectl(&[
+            "get",
+            "events",
+            "--field-selector=reason=SpoolLeft,involvedObject.name=unready",
+        ])
+    })();
+    bring_back(lab, NODES[1])?;
+    let events = outcome?;
+    ensure!(
+        events.contains("the spool on node2 could not be removed"),
+        "{events}"
+    );
+    ensure!(spools(&scene) == [false, true]);
+    Ok(())
+}
+
+fn orphaned_agents_run_on(lab: &Lab) -> Result<()> {
+    let mut scene = Scene::start(lab, "orphaned", LAB_BROKER, json!({}))?;
+    let agents = scene.pipeline.agents()?;
+    delete(&scene, "orphan")?;
+    wait_until_gone(&scene)?;
+    scene.write_everywhere(10)?;
+    scene.wait_for_lines([10; 2])?;
+    ensure!(
+        lab.ready_agents(scene.name)? == agents,
+        "the agents were replaced"
+    );
+    let own = "--selector=spoolship.dev/pipeline=orphaned";
+    lab.kubectl(&["delete", "daemonsets,configmaps", own, IN_NAMESPACE])
+        .map(drop)
+}
+
+/// Also waits for the operator there, which later tests may count on.
+fn bring_back(lab: &Lab, node: &str) -> Result<()> {
+    lab.boot(node)?;
+    wait_for("the node to return", || {
+        lab.kubectl(&["wait", "--for=condition=Ready", "node", node])?;
+        lab.kubectl(&[
+            "wait",
+            "--for=condition=Ready",
+            "pods",
+            operator::PODS,
+            IN_NAMESPACE,
+        ])
+    })
+    .map(drop)
 }
 
 fn delete(scene: &Scene, cascade: &str) -> Result<()> {
