@@ -113,12 +113,17 @@ kafka() {
   touch "$KAFKA_DIR/.complete"
 }
 
-lumber() {
-  [ ! -e "$LUMBER_DIR/.complete" ] || return 0
+# go_program NAME MODULE_FOLDER PROGRAM
+go_program() {
+  [ ! -e "${3%/*}/.complete" ] || return 0
   system_packages go=golang-go
-  can_install "go-lumber" go || return 0
-  (cd "$here/lumber" && CGO_ENABLED=0 go build -buildvcs=false -o "$LUMBER_DIR/lumber" .) >&2
-  touch "$LUMBER_DIR/.complete"
+  can_install "$1" go || return 0
+  (cd "$2" && CGO_ENABLED=0 go build -buildvcs=false -o "$3" .) >&2
+  touch "${3%/*}/.complete"
+}
+
+lumber() {
+  go_program "go-lumber" "$here/lumber" "$LUMBER_DIR/lumber"
 }
 
 # A Python of its own, so that the pinned packages have wheels.
@@ -133,11 +138,7 @@ avro() {
 
 rabbitmq() {
   unpacked_packages "$RABBITMQ_DIR" "${RABBITMQ_PACKAGES[@]}"
-  [ ! -e "$AMQP_CLIENT_DIR/.complete" ] || return 0
-  system_packages go=golang-go
-  can_install "RabbitMQ's Go client" go || return 0
-  (cd "$here/rabbitmq/client" && CGO_ENABLED=0 go build -buildvcs=false -o "$AMQP_CLIENT_DIR/amqp-client" .) >&2
-  touch "$AMQP_CLIENT_DIR/.complete"
+  go_program "RabbitMQ's Go client" "$here/rabbitmq/client" "$AMQP_CLIENT_DIR/amqp-client"
 }
 
 # librdkafka links the system's OpenSSL.
@@ -180,11 +181,7 @@ lab() {
 bench() {
   lab
   unpacked_packages "$PEERS_DIR" "${PEER_PACKAGES[@]}"
-  [ ! -e "$OTELCOL_DIR/.complete" ] || return 0
-  system_packages go=golang-go
-  can_install "the OpenTelemetry Collector" go || return 0
-  (cd "$here/../bench/otelcol" && CGO_ENABLED=0 go build -buildvcs=false -o "$OTELCOL_DIR/otelcol" .) >&2
-  touch "$OTELCOL_DIR/.complete"
+  go_program "the OpenTelemetry Collector" "$here/../bench/otelcol" "$OTELCOL_DIR/otelcol"
 }
 
 groups=()
