@@ -178,12 +178,15 @@ pub async fn prune(
 
 pub async fn delete_config_map(context: &Context, name: &str) -> Result<(), Error> {
     context.metrics.count_write("configmaps");
-    match context
-        .config_maps
-        .delete(name, &DeleteParams::default())
-        .await
-    {
+    let params = DeleteParams::default();
+    let deleted = context.config_maps.delete(name, &params).await;
+    unless_gone(deleted).map_err(Error::api("delete a ConfigMap"))
+}
+
+/// Deleting what has gone already is no failure.
+pub fn unless_gone<T>(deleted: kube::Result<T>) -> kube::Result<()> {
+    match deleted {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-        result => result.map(drop).map_err(Error::api("delete a ConfigMap")),
+        result => result.map(drop),
     }
 }

@@ -48,8 +48,6 @@ async fn delete(context: &Context, live: &Service) -> Result<(), Error> {
     });
     context.metrics.count_write("services");
     let name = live.name_any();
-    match context.services.delete(&name, &only_this_one).await {
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-        result => result.map(drop).map_err(Error::api("delete the Service")),
-    }
+    let deleted = context.services.delete(&name, &only_this_one).await;
+    apply::unless_gone(deleted).map_err(Error::api("delete the Service"))
 }

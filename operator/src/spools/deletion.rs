@@ -13,6 +13,7 @@ use tracing::info;
 use super::plan::{Goal, Plan};
 use super::site::Wait;
 use super::{Pass, SOON, forget, survey, words};
+use crate::apply::unless_gone;
 use crate::drift::FIELD_MANAGER;
 use crate::error::Error;
 use crate::reconcile::Context;
@@ -244,14 +245,9 @@ async fn stop_agents(
     };
     let params = DeleteParams::background().preconditions(only_this_one);
     context.metrics.count_write("daemonsets");
-    match context
-        .daemon_sets
-        .delete(&daemon_set.name_any(), &params)
-        .await
-    {
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-        result => result.map(drop).map_err(Error::api("delete the DaemonSet")),
-    }
+    let name = daemon_set.name_any();
+    let deleted = context.daemon_sets.delete(&name, &params).await;
+    unless_gone(deleted).map_err(Error::api("delete the DaemonSet"))
 }
 
 /// Asks the API server, since the watch may not yet have shown an agent that has made a spool.

@@ -14,7 +14,7 @@ use spoolship_crds::{PIPELINE_LABEL, ROLE_LABEL, role};
 
 use super::plan::Plan;
 use super::site::Deletion;
-use crate::apply::delete_config_map;
+use crate::apply::{delete_config_map, unless_gone};
 use crate::build::Templates;
 use crate::error::Error;
 use crate::reconcile::Context;
@@ -150,10 +150,8 @@ impl<'a> Store<'a> {
             ..DeleteParams::default().preconditions(only_this_one)
         };
         self.context.metrics.count_write("pods");
-        match self.context.pods.delete(&deletion.pod, &params).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            result => unless_done_before(result).map_err(Error::api("delete a pod")),
-        }
+        let deleted = self.context.pods.delete(&deletion.pod, &params).await;
+        unless_done_before(unless_gone(deleted)).map_err(Error::api("delete a pod"))
     }
 
     /// Deletes the drains' configurations but the one to keep. Returns whether that one exists.
