@@ -56,6 +56,10 @@ pub const PIPELINE_LABEL: &str = "spoolship.dev/pipeline";
 pub const ROLE_LABEL: &str = "spoolship.dev/role";
 /// The values of [`ROLE_LABEL`].
 pub mod role {
+    /// A second agent, which reads a node's logs while the DaemonSet's pod is replaced.
+    pub const BRIDGE: &str = "bridge";
+    /// Keeps autoscalers from a node whose delivery has stalled. It is no agent.
+    pub const PROTECT: &str = "protect";
     /// Delivers what a node's spool still holds, and serves all that an agent serves meanwhile.
     pub const DRAIN: &str = "drain";
     /// Deletes a node's spool.

@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct AgentReport {
     pub pipeline: String,
+    /// Another agent has the spool, and this one holds the log files open until it can take over.
+    /// Its figures are then empty, and say nothing about the node.
+    #[serde(default)]
+    pub waiting: bool,
     pub spool: SpoolReport,
     /// `None` until the store has been read.
     pub dead_letters: Option<DeadLettersReport>,
@@ -19,13 +23,28 @@ pub struct AgentReport {
     pub lost: BTreeMap<String, LossReport>,
     /// How often a file vanished that may have held more than is known.
     pub gaps: u64,
+    /// The sources that last lost lines since the agent started, the latest first. At most 10.
+    #[serde(default)]
+    pub lost_sources: Vec<LostSource>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LostSource {
+    /// A pod as `namespace/name`, or a file's path.
+    pub name: String,
+    /// The bytes known to be lost. Zero if only a gap is known.
+    pub bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SpoolReport {
     pub disk_bytes: u64,
+    /// What the spool can really hold: `spool.maxSize`, or less if the disk has less room.
     pub capacity_bytes: u64,
+    /// The manifest's `spool.maxSize`.
+    #[serde(default)]
+    pub max_size_bytes: u64,
     /// Why inputs are paused, if they are.
     pub blocked: Option<String>,
     pub unreadable_segments: u64,
