@@ -43,13 +43,17 @@ operator:
   tolerations: []
   # As in a pod.
   priorityClassName: ""
+  # The operator's user and group. Set it to null on OpenShift, which assigns its own.
+  runAsUser: 65532
 
 # What all agents share. The rest is in each pipeline's spec.agent.
 agent:
   serviceAccount:
     # Added to the agents' service account.
     annotations: {}
-  # A high priority lets an agent onto a full node, and has it evicted late.
+  # Makes agents system-node-critical, which disk pressure does not evict and a shutdown stops last. Changing priorityClass turns this off too.
+  nodeCritical: true
+  # The class of agents that are not node-critical, or whose cluster refuses that.
   priorityClass:
     # False uses an existing class of this name, or none if the name is empty.
     create: true
@@ -57,11 +61,20 @@ agent:
     name: spoolship-agent
     # Kubernetes cannot change a class's value: change the name with it.
     value: 1000000
+  # The SELinux context of agents whose pipeline has none. Nodes that enforce SELinux need {type: spc_t} or the like.
+  seLinuxOptions: {}
+  # Where Docker keeps the logs that /var/log/pods links to. Agents mount it read-only. Empty mounts nothing.
+  dockerLogs: /var/lib/docker/containers
+
+openShift:
+  securityContextConstraints:
+    # A SecurityContextConstraints that allows the agents' account host folders, user 0 and any SELinux context.
+    enabled: false
 
 nodeProtection:
-  # Marks a node whose delivery has stalled, so that Cluster Autoscaler and Karpenter leave it alone. Lets the operator patch nodes.
-  enabled: false
-  # The longest that one stall keeps a node marked, in s, m or h. 0s removes all marks: set that before turning this off.
+  # Runs a small pod on a node whose delivery has stalled, so that Cluster Autoscaler and Karpenter leave the node alone.
+  enabled: true
+  # The longest that one stall keeps a node protected, in s, m or h.
   maxDuration: 1h
 
 monitoring:

@@ -34,8 +34,7 @@ const RECONCILE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Runs until SIGTERM or SIGINT, or until the lead is lost. Every step of a reconcile can be
 /// repeated, so none is awaited.
 pub async fn run(settings: Settings) -> Result<(), StartError> {
-    let mut terminate = signal(SignalKind::terminate()).map_err(StartError::Signals)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(StartError::Signals)?;
+    let stop = stop_signal()?;
     let listener = http::bind(settings.listen).await?;
     let (mut election, client) = match &settings.leader_identity {
         Some(identity) => {
@@ -54,14 +53,30 @@ pub async fn run(settings: Settings) -> Result<(), StartError> {
     tokio::select! {
         result = while_leading(election.as_mut(), work) => result?,
         result = server => result.map_err(|error| StartError::Listen(context.settings.listen, error))?,
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     info!("stopping");
     if let Some(election) = &mut election {
         election.resign().await;
     }
     Ok(())
+}
+
+/// Does nothing until SIGTERM or SIGINT. This is all that a node's protection pod runs.
+pub async fn idle() -> Result<(), StartError> {
+    stop_signal()?.await;
+    Ok(())
+}
+
+fn stop_signal() -> Result<impl Future<Output = ()>, StartError> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(StartError::Signals)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(StartError::Signals)?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 /// Losing the lead ends the process, so that nothing it remembers can outlive another's term.

@@ -1,9 +1,10 @@
 //! Turns each ShipperPipeline into a DaemonSet of agents.
 //!
 //! A reconcile is fetch, validate, build, apply, report. `build`, `drift` and `status` are pure;
-//! `reconcile`, `apply`, `service` and `report` talk to the API server. `fleet` keeps what is known
-//! of agents and nodes, for `status`, `spools` and `protection`. Only the `leader` acts.
+//! `reconcile`, `admission`, `apply`, `service` and `report` talk to the API server. `fleet` keeps what
+//! is known of agents and nodes, for `rollout`, `status`, `spools` and `protection`. Only the `leader` acts.
 
+mod admission;
 mod apply;
 mod backoff;
 mod build;
@@ -14,9 +15,11 @@ mod fleet;
 mod http;
 mod leader;
 mod metrics;
+mod pods;
 mod protection;
 mod reconcile;
 mod report;
+mod rollout;
 mod service;
 mod settings;
 mod spools;
@@ -31,7 +34,7 @@ use tracing_subscriber::EnvFilter;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let settings = settings::Settings::parse();
+    let arguments = settings::Arguments::parse();
     let level = env::var("RUST_LOG").unwrap_or_else(|_| "info".into());
     // The controller's span would put a long prefix on every line.
     let filter = EnvFilter::new(format!("kube_runtime::controller=warn,{level}"));
@@ -39,7 +42,11 @@ async fn main() -> ExitCode {
         .with_env_filter(filter)
         .with_writer(stderr)
         .init();
-    match controller::run(settings).await {
+    let result = match arguments.settings {
+        Some(settings) => controller::run(settings).await,
+        None => controller::idle().await,
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error}");

@@ -13,12 +13,11 @@ use prometheus::{
 use crate::spools::SpoolMetrics;
 use crate::status::{self, ROLLED_OUT};
 
-const WRITTEN_RESOURCES: [&str; 8] = [
+const WRITTEN_RESOURCES: [&str; 7] = [
     "configmaps",
     "daemonsets",
     "events",
     "finalizers",
-    "nodes",
     "pods",
     "services",
     "status",

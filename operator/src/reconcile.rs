@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Service};
 use k8s_openapi::api::events::v1::Event;
 use kube::api::DynamicObject;
@@ -18,7 +18,7 @@ use crate::fleet::Fleet;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::status::Outcome;
-use crate::{apply, build, report, service, spools};
+use crate::{admission, apply, build, report, rollout, service, spools};
 
 /// A safety net under the watches.
 const RESYNC_PERIOD: Duration = Duration::from_secs(300);
@@ -29,6 +29,7 @@ pub struct Context {
     pub settings: Settings,
     pub pipelines: Api<DynamicObject>,
     pub daemon_sets: Api<DaemonSet>,
+    pub revisions: Api<ControllerRevision>,
     pub config_maps: Api<ConfigMap>,
     pub services: Api<Service>,
     pub pods: Api<Pod>,
@@ -46,6 +47,7 @@ impl Context {
         Ok(Self {
             pipelines: Api::all_with(client.clone(), &pipeline_resource()),
             daemon_sets: Api::namespaced(client.clone(), &settings.namespace),
+            revisions: Api::namespaced(client.clone(), &settings.namespace),
             config_maps: Api::namespaced(client.clone(), &settings.namespace),
             services: Api::namespaced(client.clone(), &settings.namespace),
             pods: Api::namespaced(client.clone(), &settings.namespace),
@@ -100,6 +102,7 @@ pub async fn reconcile(name: &str, context: &Context) -> Result<Action, Error> {
         Ok(pipeline) => run_agents(context, &object, pipeline, live.as_ref()).await?,
         Err(error) => {
             report::status(context, &object, Outcome::Invalid(error.to_string()), own).await?;
+            finish_rollout(context, &object, own).await?;
             RESYNC_PERIOD
         }
     };
@@ -115,19 +118,25 @@ async fn run_agents(
 ) -> Result<Duration, Error> {
     let name = &object.name_any();
     let own = live.filter(|live| build::selects_agents_of(live, name));
-    let desired = build::build(pipeline, &context.settings, own);
+    let mut desired = build::build(pipeline, &context.settings, own);
+    desired.daemon_set =
+        admission::with_admitted_class(context, object, desired.daemon_set, own).await?;
     let applied = match apply::converge(context, object, &desired, live).await {
         Ok(applied) => applied,
         Err(error) if error.is_conflict() => return Err(error),
         Err(error) => {
             report::status(context, object, Outcome::Failed(error.to_string()), own).await?;
+            finish_rollout(context, object, own).await?;
             return Err(error);
         }
     };
     // After the agents, since the other inputs must not wait for a Service that cannot be had.
     let served = service::converge(context, object, desired.service.as_ref()).await;
-    let outcome = match &served {
-        Ok(()) => Some(Outcome::Applied),
+    let rolled = rollout::advance(context, object, &applied).await;
+    let result = served.and(rolled);
+    let outcome = match &result {
+        Ok(None) => Some(Outcome::Applied),
+        Ok(Some(refusal)) => Some(Outcome::Refused(refusal.clone())),
         Err(error) if error.is_conflict() => None,
         Err(error) => Some(Outcome::Failed(error.to_string())),
     };
@@ -135,8 +144,20 @@ async fn run_agents(
         report::status(context, object, outcome, Some(&applied)).await?;
     }
     let tidy = apply::prune(context, name, &desired, &applied).await?;
-    served?;
+    result?;
     Ok(if tidy { RESYNC_PERIOD } else { PRUNE_PERIOD })
+}
+
+/// Goes on with the last spec that was applied, so that a bad edit leaves no node in mid-handover.
+async fn finish_rollout(
+    context: &Context,
+    object: &DynamicObject,
+    daemon_set: Option<&DaemonSet>,
+) -> Result<(), Error> {
+    if let Some(daemon_set) = daemon_set {
+        rollout::advance(context, object, daemon_set).await?;
+    }
+    Ok(())
 }
 
 fn validate(object: &DynamicObject) -> Result<ShipperPipeline, ManifestError> {

@@ -20,6 +20,13 @@ app.kubernetes.io/component: operator
 {{ .Values.image.repository }}:{{ .Values.image.tag }}
 {{- end }}
 
+{{/* Not empty if agents are system-node-critical. Whoever has changed priorityClass wants that class. */}}
+{{- define "spoolship.nodeCritical" -}}
+{{- with .Values.agent.priorityClass }}
+{{- if and $.Values.agent.nodeCritical .create (eq .name "spoolship-agent") (eq (int64 .value) 1000000) }}true{{ end }}
+{{- end }}
+{{- end }}
+
 {{/* Takes (list ROOT LABELS). The given labels win, since a Prometheus may select by any. */}}
 {{- define "spoolship.labelsWith" -}}
 {{ merge dict (last . | default dict) (include "spoolship.labels" (first .) | fromYaml) | toYaml }}

@@ -33,8 +33,10 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
+        {{- with $operator.runAsUser }}
+        runAsUser: {{ int64 . }}
+        runAsGroup: {{ int64 . }}
+        {{- end }}
         seccompProfile:
           type: RuntimeDefault
       nodeSelector:
@@ -80,6 +82,15 @@ spec:
             - --agent-service-account=spoolship-agent
             {{- with .Values.agent.priorityClass.name }}
             - --agent-priority-class={{ . }}
+            {{- end }}
+            {{- if include "spoolship.nodeCritical" . }}
+            - --agent-node-critical
+            {{- end }}
+            {{- with .Values.agent.seLinuxOptions }}
+            - {{ print "--agent-selinux-options=" (toJson .) | quote }}
+            {{- end }}
+            {{- with .Values.agent.dockerLogs }}
+            - {{ print "--agent-docker-logs=" . | quote }}
             {{- end }}
             {{- if .Values.nodeProtection.enabled }}
             - --node-protection={{ .Values.nodeProtection.maxDuration }}

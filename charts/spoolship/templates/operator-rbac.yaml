@@ -32,12 +32,6 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
-  {{- if .Values.nodeProtection.enabled }}
-  # To mark a node whose delivery has stalled. RBAC cannot limit this to annotations.
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [patch]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -63,6 +57,10 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get, list, watch, create, patch, delete]
+  # To tell which agents a rollout has yet to replace.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [list]
   - apiGroups: [""]
     resources: [configmaps, services]
     verbs: [get, list, watch, create, patch, delete]
@@ -78,7 +76,7 @@ rules:
     resources: [leases]
     resourceNames: [spoolship-operator]
     verbs: [get, list, watch, update]
-  # To find the agents, and to run a pod on a node whose spool must be drained.
+  # To find and replace the agents, and to run the pods that bridge, drain and protect a node.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, delete]

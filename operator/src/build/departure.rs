@@ -2,23 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{
-    Affinity, ConfigMap, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
-    Pod, PodSpec, Toleration,
-};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::ResourceExt;
 use spoolship_crds::{
     AGENT_CONFIG_FILE, AgentSpec, ROLE_LABEL, ShipperPipeline, ShipperPipelineSpec, role,
 };
 
-use super::{CONFIG_LABEL, agent_manifest, hash, labels, pod, pod_metadata, volumes};
+use super::placement::only_on;
+use super::{
+    CONFIG_LABEL, SAFE_TO_EVICT, agent_manifest, hash, labels, pod, pod_metadata, volumes,
+};
 use crate::settings::Settings;
 
 /// Where a removing pod has `spool.hostPath`. A folder cannot be deleted where it is mounted.
 const SPOOLS_DIR: &str = "/var/lib/spools";
-/// Only node protection, which is bounded in time, may keep an autoscaler from a node.
-const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
@@ -110,10 +108,7 @@ impl Templates {
         (pod.annotations_mut().entry(SAFE_TO_EVICT.into())).or_insert_with(|| "true".into());
         if let Some(spec) = &mut pod.spec {
             spec.node_selector = None;
-            spec.tolerations = Some(vec![Toleration {
-                operator: Some("Exists".into()),
-                ..Toleration::default()
-            }]);
+            spec.tolerations = Some(vec![pod::every_taint()]);
             spec.affinity = None;
         }
         // With the uid, what a namesake's pod has achieved counts for nothing.
@@ -210,27 +205,5 @@ fn removing_pod(pipeline: &ShipperPipeline, settings: &Settings, task: Task) -> 
         metadata,
         spec: Some(spec),
         status: None,
-    }
-}
-
-/// Unlike `nodeName`, this lets the scheduler make room on a full node.
-fn only_on(node: &str) -> Affinity {
-    let term = NodeSelectorTerm {
-        match_fields: Some(vec![NodeSelectorRequirement {
-            key: "metadata.name".into(),
-            operator: "In".into(),
-            values: Some(vec![node.into()]),
-        }]),
-        match_expressions: None,
-    };
-    let required = NodeSelector {
-        node_selector_terms: vec![term],
-    };
-    Affinity {
-        node_affinity: Some(NodeAffinity {
-            required_during_scheduling_ignored_during_execution: Some(required),
-            ..NodeAffinity::default()
-        }),
-        ..Affinity::default()
     }
 }

@@ -1,7 +1,11 @@
 //! The objects that a valid pipeline stands for.
 
+mod bridge;
 mod departure;
+mod placement;
 mod pod;
+mod priority;
+mod protection;
 mod service;
 #[cfg(test)]
 pub mod tests;
@@ -9,12 +13,9 @@ mod volumes;
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::apps::v1::{
-    DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, RollingUpdateDaemonSet,
-};
-use k8s_openapi::api::core::v1::{ConfigMap, PodTemplateSpec, Service};
+use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodTemplateSpec, Service};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{Resource, ResourceExt};
 use spoolship_crds::{
     AGENT_CONFIG_FILE, AGENT_METRICS_PORT, AgentSpec, PIPELINE_LABEL, ServiceSpec, ShipperPipeline,
@@ -24,13 +25,22 @@ use spoolship_crds::{
 use crate::drift::FIELD_MANAGER;
 use crate::settings::Settings;
 
+pub use bridge::bridge;
 pub use departure::{Task, Templates, ledger_metadata};
+pub use placement::VIRTUAL_NODE_LABELS;
+pub use priority::{NODE_CRITICAL, REFUSED_CLASS_ANNOTATION, lower_priority, with_lower_priority};
+pub use protection::{PROTECTED_SINCE, ProtectionPod};
 
 /// On a ConfigMap and on the pods that mount it: the hash of its content.
 pub const CONFIG_LABEL: &str = "spoolship.dev/config";
+/// On a DaemonSet's pods and revisions: the hash of the template.
+pub const REVISION_LABEL: &str = "controller-revision-hash";
+/// On a DaemonSet's pods: how often the template had changed when they were made.
+pub const GENERATION_LABEL: &str = "pod-template-generation";
 
+/// Only node protection, which is bounded in time, may keep an autoscaler from a node.
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const RESTARTED_AT_ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
-const DEFAULT_MAX_UNAVAILABLE: &str = "10%";
 
 pub struct Desired {
     pub config_map: ConfigMap,
@@ -61,6 +71,26 @@ pub fn selects_agents_of(daemon_set: &DaemonSet, pipeline: &str) -> bool {
         .spec
         .as_ref()
         .is_some_and(|spec| spec.selector == selector(pipeline))
+}
+
+/// The number that new pods get as their [`GENERATION_LABEL`].
+pub fn template_generation(daemon_set: &DaemonSet) -> Option<i64> {
+    let annotations = daemon_set.annotations();
+    let number = annotations.get("deprecated.daemonset.template.generation")?;
+    number.parse().ok()
+}
+
+/// A pod as the DaemonSet would create it, but for its node and owner.
+pub fn pod_of(daemon_set: &DaemonSet) -> Pod {
+    let template = daemon_set.spec.clone().unwrap_or_default().template;
+    Pod {
+        metadata: ObjectMeta {
+            generate_name: Some(format!("{}-", daemon_set.name_any())),
+            ..template.metadata.unwrap_or_default()
+        },
+        spec: template.spec,
+        status: None,
+    }
 }
 
 /// The pipeline without all that an agent does not read, such as its environment.
@@ -96,7 +126,11 @@ pub fn build(pipeline: &ShipperPipeline, settings: &Settings, live: Option<&Daem
         metadata: metadata(pipeline, settings, daemon_set_name(&name)),
         spec: Some(DaemonSetSpec {
             selector: selector(&name),
-            update_strategy: Some(update_strategy(&pipeline.spec.agent)),
+            // The operator replaces the pods, so that it can bridge the gap between two.
+            update_strategy: Some(DaemonSetUpdateStrategy {
+                type_: Some("OnDelete".into()),
+                rolling_update: None,
+            }),
             template: PodTemplateSpec {
                 metadata: Some(pod_metadata(pipeline, settings, config_hash, live)),
                 spec: Some(pod::spec(pipeline, settings, config_map.name_any())),
@@ -182,16 +216,4 @@ fn unless_empty_map(entries: BTreeMap<String, String>) -> Option<BTreeMap<String
 fn restarted_at(daemon_set: &DaemonSet) -> Option<&String> {
     let metadata = daemon_set.spec.as_ref()?.template.metadata.as_ref()?;
     metadata.annotations.as_ref()?.get(RESTARTED_AT_ANNOTATION)
-}
-
-fn update_strategy(agent: &AgentSpec) -> DaemonSetUpdateStrategy {
-    let default = || IntOrString::String(DEFAULT_MAX_UNAVAILABLE.into());
-    DaemonSetUpdateStrategy {
-        type_: Some("RollingUpdate".into()),
-        rolling_update: Some(RollingUpdateDaemonSet {
-            max_unavailable: Some(agent.max_unavailable.clone().unwrap_or_else(default)),
-            // Two agents never share a spool.
-            max_surge: Some(IntOrString::Int(0)),
-        }),
-    }
 }

@@ -13,7 +13,7 @@ use spoolship_crds::{
     parse_quantity_millis,
 };
 
-use super::{service, volumes};
+use super::{placement, priority, service, volumes};
 use crate::settings::Settings;
 
 const FIRST_UNPRIVILEGED_PORT: i32 = 1024;
@@ -22,17 +22,13 @@ const DEFAULT_REQUESTS: [(&str, &str); 2] = [("cpu", "50m"), ("memory", "64Mi")]
 
 pub fn spec(pipeline: &ShipperPipeline, settings: &Settings, config_map: String) -> PodSpec {
     let agent = &pipeline.spec.agent;
-    let (volumes, mounts) = volumes::all(pipeline, config_map).into_iter().unzip();
+    let (volumes, mounts) = volumes::all(pipeline, settings, config_map)
+        .into_iter()
+        .unzip();
     let mut node_selector = agent.node_selector.clone();
     node_selector.insert("kubernetes.io/os".into(), "linux".into());
-    let every_taint = Toleration {
-        operator: Some("Exists".into()),
-        ..Toleration::default()
-    };
-    let priority_class = agent
-        .priority_class_name
-        .as_ref()
-        .or(settings.agent_priority_class.as_ref());
+    let se_linux_options = agent.se_linux_options.as_ref();
+    let se_linux_options = se_linux_options.or(settings.agent_selinux_options.as_ref());
     let watches_pods = (pipeline.spec.inputs.iter()).any(|input| input.containers.is_some());
     PodSpec {
         containers: vec![container(&pipeline.spec, settings, mounts)],
@@ -42,20 +38,17 @@ pub fn spec(pipeline: &ShipperPipeline, settings: &Settings, config_map: String)
         // A Service named spoolship would otherwise set SPOOLSHIP_ variables.
         enable_service_links: Some(false),
         node_selector: Some(node_selector),
-        affinity: agent.affinity.clone(),
-        tolerations: unless_empty(agent.tolerations.clone().unwrap_or(vec![every_taint])),
-        priority_class_name: priority_class.filter(|name| !name.is_empty()).cloned(),
-        image_pull_secrets: unless_empty(pull_secrets(agent, settings)),
+        affinity: Some(placement::without_virtual_nodes(agent.affinity.as_ref())),
+        tolerations: unless_empty(agent.tolerations.clone().unwrap_or(vec![every_taint()])),
+        priority_class_name: priority::class_name(agent, settings),
+        image_pull_secrets: pull_secrets(agent, settings),
         termination_grace_period_seconds: agent.grace_period().as_secs().try_into().ok(),
         security_context: Some(PodSecurityContext {
             // The runtime's log files belong to root.
             run_as_user: Some(0),
             run_as_group: Some(0),
-            seccomp_profile: Some(SeccompProfile {
-                type_: "RuntimeDefault".into(),
-                localhost_profile: None,
-            }),
-            se_linux_options: agent.se_linux_options.clone(),
+            seccomp_profile: Some(default_seccomp()),
+            se_linux_options: se_linux_options.cloned(),
             supplemental_groups: unless_empty(agent.supplemental_groups.clone()),
             ..PodSecurityContext::default()
         }),
@@ -96,10 +89,11 @@ fn container(
         ports: Some(ports(spec)),
         resources: Some(resources(&agent.resources)),
         volume_mounts: Some(mounts),
-        // A slow disk gets ten minutes to open the spool before liveness counts.
+        // Passing this tells a rollout that the agent holds the log files open. A slow disk gets
+        // ten minutes for that.
         startup_probe: Some(probe("/healthz", 1, 600)),
         liveness_probe: Some(probe("/healthz", 10, 6)),
-        readiness_probe: Some(probe("/readyz", 5, 3)),
+        readiness_probe: Some(probe("/readyz", 2, 7)),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         security_context: Some(security_context(spec)),
         ..Container::default()
@@ -144,15 +138,41 @@ fn security_context(spec: &ShipperPipelineSpec) -> SecurityContext {
         ("NET_BIND_SERVICE", binds_low),
     ];
     let needed = needed.into_iter().filter(|(_, is_needed)| *is_needed);
+    hardened(needed.map(|(name, _)| name.into()).collect())
+}
+
+/// A container's settings with no privilege but these capabilities.
+pub fn hardened(capabilities: Vec<String>) -> SecurityContext {
     SecurityContext {
         allow_privilege_escalation: Some(false),
         read_only_root_filesystem: Some(true),
         capabilities: Some(Capabilities {
             drop: Some(vec!["ALL".into()]),
-            add: unless_empty(needed.map(|(name, _)| name.into()).collect()),
+            add: unless_empty(capabilities),
         }),
         ..SecurityContext::default()
     }
+}
+
+pub fn default_seccomp() -> SeccompProfile {
+    SeccompProfile {
+        type_: "RuntimeDefault".into(),
+        localhost_profile: None,
+    }
+}
+
+pub fn every_taint() -> Toleration {
+    Toleration {
+        operator: Some("Exists".into()),
+        ..Toleration::default()
+    }
+}
+
+/// Sets every request to zero. One that is left out would take its limit's value, or a LimitRange's.
+pub fn request_nothing(resources: &mut ResourceRequirements) {
+    let limited = resources.limits.iter().flat_map(|limits| limits.keys());
+    let names = limited.cloned().chain(["cpu".into(), "memory".into()]);
+    resources.requests = Some(names.map(|name| (name, Quantity("0".into()))).collect());
 }
 
 fn resources(wanted: &Resources) -> ResourceRequirements {
@@ -172,7 +192,7 @@ fn resources(wanted: &Resources) -> ResourceRequirements {
     }
 }
 
-fn pull_secrets(agent: &AgentSpec, settings: &Settings) -> Vec<LocalObjectReference> {
+pub fn pull_secrets(agent: &AgentSpec, settings: &Settings) -> Option<Vec<LocalObjectReference>> {
     let own = agent.image_pull_secrets.iter().map(|secret| &secret.name);
     let mut secrets = Vec::new();
     for name in own.chain(&settings.agent_image_pull_secrets) {
@@ -181,7 +201,7 @@ fn pull_secrets(agent: &AgentSpec, settings: &Settings) -> Vec<LocalObjectRefere
             secrets.push(secret);
         }
     }
-    secrets
+    unless_empty(secrets)
 }
 
 fn probe(path: &str, period_seconds: i32, failure_threshold: i32) -> Probe {

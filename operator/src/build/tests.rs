@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use spoolship_crds::parse_manifest;
 
 use super::*;
+use crate::settings::Arguments;
 
 /// A minimal pipeline, with the given fields of its spec replaced.
 fn pipeline(fields: Value) -> ShipperPipeline {
@@ -19,8 +20,13 @@ fn pipeline(fields: Value) -> ShipperPipeline {
 }
 
 fn settings() -> Settings {
+    settings_with(&[])
+}
+
+fn settings_with(more: &[&str]) -> Settings {
     let args = "operator --namespace=ns --agent-image=img --agent-priority-class=high --agent-image-pull-secret=chart";
-    Settings::parse_from(args.split(' '))
+    let words = args.split(' ').chain(more.iter().copied());
+    Arguments::parse_from(words).settings.unwrap()
 }
 
 pub fn built(fields: Value) -> Desired {
@@ -49,10 +55,86 @@ fn by_default_a_hardened_agent_runs_on_every_linux_node() {
     let hardened = json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
     assert_eq!(container["securityContext"], hardened);
     let strategy = json!(built(json!({})).daemon_set)["spec"]["updateStrategy"].take();
+    assert_eq!(strategy, json!({"type": "OnDelete"}));
+}
+
+#[test]
+fn virtual_nodes_are_left_out_of_every_term_that_can_match() {
+    let terms = |fields| {
+        let of_nodes = pod(fields)["affinity"]["nodeAffinity"].take();
+        of_nodes["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"].clone()
+    };
+    let fargate = json!({"key": "eks.amazonaws.com/compute-type", "operator": "NotIn", "values": ["fargate"]});
+    let virtual_kubelet =
+        json!({"key": "type", "operator": "NotIn", "values": ["virtual-kubelet"]});
     assert_eq!(
-        strategy["rollingUpdate"],
-        json!({"maxSurge": 0, "maxUnavailable": "10%"})
+        terms(json!({})),
+        json!([{"matchExpressions": [fargate, virtual_kubelet]}])
     );
+    let own = json!({"key": "pool", "operator": "Exists"});
+    let required = json!({"nodeSelectorTerms": [{"matchExpressions": [own]}, {}]});
+    let affinity =
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}});
+    assert_eq!(
+        terms(json!({"agent": {"affinity": affinity}})),
+        json!([{"matchExpressions": [own, fargate, virtual_kubelet]}, {}])
+    );
+}
+
+#[test]
+fn the_charts_settings_are_defaults_that_a_pipeline_can_replace() {
+    let settings = settings_with(&[
+        "--agent-node-critical",
+        r#"--agent-selinux-options={"type":"spc_t"}"#,
+        "--agent-docker-logs=/docker",
+    ]);
+    let daemon_set = |fields| build(&pipeline(fields), &settings, None).daemon_set;
+    let spec = |daemon_set: &DaemonSet| json!(pod_of(daemon_set).spec);
+    let default = daemon_set(json!({}));
+    assert_eq!(spec(&default)["priorityClassName"], NODE_CRITICAL);
+    assert_eq!(
+        spec(&default)["securityContext"]["seLinuxOptions"]["type"],
+        "spc_t"
+    );
+    let mount = spec(&default)["containers"][0]["volumeMounts"][2].take();
+    assert_eq!(
+        (&mount["mountPath"], &mount["readOnly"]),
+        (&json!("/docker"), &json!(true))
+    );
+    let fallback = with_lower_priority(&default, &settings).unwrap();
+    assert_eq!(spec(&fallback)["priorityClassName"], "high");
+
+    let own = daemon_set(json!({
+        "inputs": [{"name": "a", "http": {"port": 8080}}],
+        "agent": {"priorityClassName": "own", "seLinuxOptions": {"type": "own_t"}},
+    }));
+    assert_eq!(spec(&own)["priorityClassName"], "own");
+    assert_eq!(
+        spec(&own)["securityContext"]["seLinuxOptions"]["type"],
+        "own_t"
+    );
+    assert_eq!(spec(&own)["volumes"].as_array().unwrap().len(), 2);
+    assert_eq!(with_lower_priority(&own, &settings), None);
+}
+
+#[test]
+fn a_bridge_is_the_same_agent_with_no_claim_on_its_node() {
+    let limits = json!({"memory": "200Mi", "ephemeral-storage": "1Gi"});
+    let daemon_set = built(json!({"agent": {"resources": {"limits": limits}}})).daemon_set;
+    let owner = daemon_set.owner_references()[0].clone();
+    let bridge = json!(bridge(&daemon_set, "abc", "node1", &owner));
+    assert_eq!(bridge["metadata"]["labels"]["spoolship.dev/role"], "bridge");
+    assert_eq!(bridge["metadata"]["ownerReferences"][0]["controller"], true);
+
+    let mut expected = json!(pod_of(&daemon_set).spec);
+    expected["nodeName"] = json!("node1");
+    expected
+        .as_object_mut()
+        .unwrap()
+        .remove("priorityClassName");
+    expected["containers"][0]["resources"]["requests"] =
+        json!({"cpu": "0", "memory": "0", "ephemeral-storage": "0"});
+    assert_eq!(bridge["spec"], expected);
 }
 
 #[test]

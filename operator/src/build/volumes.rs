@@ -13,10 +13,16 @@ use spoolship_crds::{
     Location, Output, ShipperPipeline, ShipperPipelineSpec, fixed_folder,
 };
 
+use crate::settings::Settings;
+
 /// The agent runs as root, which owns the files.
 const OWNER_READS: i32 = 0o400;
 
-pub fn all(pipeline: &ShipperPipeline, config_map: String) -> Vec<(Volume, VolumeMount)> {
+pub fn all(
+    pipeline: &ShipperPipeline,
+    settings: &Settings,
+    config_map: String,
+) -> Vec<(Volume, VolumeMount)> {
     let config = Volume {
         name: "config".into(),
         config_map: Some(ConfigMapVolumeSource {
@@ -34,7 +40,10 @@ pub fn all(pipeline: &ShipperPipeline, config_map: String) -> Vec<(Volume, Volum
             false,
         ),
     ];
-    for (index, folder) in input_folders(&pipeline.spec.inputs).into_iter().enumerate() {
+    for (index, folder) in input_folders(&pipeline.spec.inputs, settings)
+        .into_iter()
+        .enumerate()
+    {
         volumes.push(mounted(
             host_folder(format!("logs-{index}"), folder),
             folder,
@@ -118,11 +127,15 @@ fn files(keys: BTreeSet<&str>) -> Vec<KeyToPath> {
 
 /// A folder inside another is left out: it is visible already, and a mount point cannot be made
 /// within a read-only mount.
-fn input_folders(inputs: &[Input]) -> Vec<&Path> {
+fn input_folders<'a>(inputs: &'a [Input], settings: &'a Settings) -> Vec<&'a Path> {
     let mut folders = BTreeSet::new();
     for kind in inputs.iter().filter_map(Input::kind) {
         match kind {
-            InputKind::Containers(containers) => folders.extend([Path::new(containers.root())]),
+            InputKind::Containers(containers) => {
+                folders.insert(Path::new(containers.root()));
+                // Under Docker, the files in the root are links to there.
+                folders.extend(settings.agent_docker_logs.as_deref());
+            }
             InputKind::Files(files) => {
                 folders.extend(files.paths.iter().map(|glob| Path::new(fixed_folder(glob))))
             }

@@ -13,8 +13,6 @@ use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use jiff::{SignedDuration, Timestamp};
 use spoolship_crds::report::AgentReport;
 
-use crate::protection::Protection;
-
 pub use member::{Member, NodeInfo, Phase, Role};
 pub use poll::poll_agents;
 pub use watch::watch_cluster;
@@ -35,7 +33,7 @@ pub struct Reading {
 #[derive(Clone, Debug)]
 pub struct Agent {
     pub pod: Arc<Member>,
-    /// Stays when a later question fails.
+    /// Stays when a later question fails. An agent that waits for the spool has none.
     pub reading: Option<Reading>,
     /// Why the last two questions got no answer.
     pub failure: Option<Arc<str>>,
@@ -108,14 +106,6 @@ impl Fleet {
 
     pub fn node(&self, name: &str) -> Option<NodeInfo> {
         self.state().nodes.get(name).cloned()
-    }
-
-    pub fn protections(&self) -> Vec<(String, Protection)> {
-        let state = self.state();
-        let nodes = state.nodes.iter();
-        nodes
-            .map(|(name, node)| (name.clone(), node.protection))
-            .collect()
     }
 
     /// Those that have a pod or a spool.

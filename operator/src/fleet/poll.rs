@@ -148,7 +148,7 @@ impl Fleet {
         };
         agent.failure = answer.as_ref().err().map(|words| words.as_str().into());
         if let Ok(report) = answer {
-            agent.reading = Some(Reading {
+            agent.reading = (!report.waiting).then(|| Reading {
                 report: report.into(),
                 at: Timestamp::now(),
             });

@@ -1,17 +1,13 @@
-//! What a node's protection should be.
+//! What to do about one node's protection pod.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
-/// Holds the time at which the node was marked, or [`EXPIRED`].
-pub const RECORD: &str = "spoolship.dev/protection";
-const EXPIRED: &str = "expired";
-pub const MARKS: [&str; 2] = [
-    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
-    "karpenter.sh/do-not-disrupt",
-];
+/// A pod that its node refused or evicted is replaced once it is this old.
+const RETRY_DELAY: SignedDuration = SignedDuration::from_secs(20);
+/// Kubelet's clock and the operator's may differ by this much on when a deadline has come.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(30);
 
 /// A node's is the greatest of its pipelines'.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,55 +19,68 @@ pub enum Delivery {
     Stalled,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Protection {
-    #[default]
-    Off,
-    Since(Timestamp),
-    /// The marks are gone, and the stall is not over.
-    Expired,
+/// What is kept of a protection pod.
+#[derive(Clone, Debug)]
+pub struct PodState {
+    pub name: String,
+    pub uid: String,
+    /// When the protection began.
+    pub since: Timestamp,
+    pub created: Timestamp,
+    pub has_ended: bool,
+    pub is_terminating: bool,
 }
 
-type Annotations = BTreeMap<String, String>;
+#[derive(Debug, PartialEq, Eq)]
+pub enum Action {
+    Create {
+        since: Timestamp,
+        remaining: Duration,
+    },
+    Delete,
+}
+
+/// One node's protection during a stall.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Protection {
+    /// When it began. A new operator learns this from the pod, which stays after its deadline.
+    pub since: Option<Timestamp>,
+}
+
+pub struct Situation<'a> {
+    pub delivery: Delivery,
+    pub pod: Option<&'a PodState>,
+    /// Someone is draining the node, and a pod that came back would hold that up.
+    pub is_cordoned: bool,
+    pub now: Timestamp,
+    pub limit: Duration,
+}
 
 impl Protection {
-    pub fn of(annotations: &Annotations) -> Self {
-        match annotations.get(RECORD).map(String::as_str) {
-            None => Self::Off,
-            Some(EXPIRED) => Self::Expired,
-            // A garbled time runs out at once.
-            Some(time) => Self::Since(time.parse().unwrap_or(Timestamp::UNIX_EPOCH)),
+    pub fn decide(&mut self, situation: &Situation) -> Option<Action> {
+        let Situation { pod, now, .. } = *situation;
+        if pod.is_some_and(|pod| pod.is_terminating) {
+            return None;
         }
-    }
-
-    /// All that the operator owns on entering this state. A mark that is there already is another's.
-    pub fn annotations(self, present: &Annotations) -> BTreeMap<&'static str, String> {
-        match self {
-            Self::Off => BTreeMap::new(),
-            Self::Expired => [(RECORD, EXPIRED.into())].into(),
-            Self::Since(time) => {
-                let free = MARKS.into_iter().filter(|key| !present.contains_key(*key));
-                let marks = free.map(|key| (key, "true".into()));
-                marks.chain([(RECORD, format!("{time:.0}"))]).collect()
+        if situation.delivery == Delivery::CaughtUp {
+            self.since = None;
+            return pod.map(|_| Action::Delete);
+        }
+        let begins = situation.delivery == Delivery::Stalled && !situation.is_cordoned;
+        let since = pod.map(|pod| pod.since).or(self.since);
+        let since = *self.since.insert(since.or(begins.then_some(now))?);
+        // The distance counts either way, so that a time in the future cannot lift the bound.
+        let elapsed = now.duration_since(since).unsigned_abs();
+        let remaining = situation.limit.saturating_sub(elapsed);
+        match pod {
+            None if remaining.is_zero() || situation.is_cordoned => None,
+            None => Some(Action::Create { since, remaining }),
+            Some(pod) if pod.has_ended => {
+                let is_due = now.duration_since(pod.created) >= RETRY_DELAY;
+                (is_due && remaining > DEADLINE_MARGIN).then_some(Action::Delete)
             }
+            // Kubelet ends the pod at its deadline, unless the limit has been shortened since.
+            Some(_) => (elapsed > situation.limit + DEADLINE_MARGIN).then_some(Action::Delete),
         }
-    }
-}
-
-pub fn decide(
-    current: Protection,
-    delivery: Delivery,
-    now: Timestamp,
-    limit: Duration,
-) -> Protection {
-    match (current, delivery) {
-        _ if limit.is_zero() => Protection::Off,
-        (_, Delivery::CaughtUp) => Protection::Off,
-        (Protection::Off, Delivery::Stalled) => Protection::Since(now),
-        // Either way, so that a time far in the future cannot lift the bound.
-        (Protection::Since(time), _) if now.duration_since(time).unsigned_abs() >= limit => {
-            Protection::Expired
-        }
-        _ => current,
     }
 }

@@ -1,12 +1,10 @@
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
+use serde_json::json;
 use spoolship_crds::PIPELINE_LABEL;
 use spoolship_crds::report::{AgentReport, OutputReport};
 
-use super::decide::Delivery::{CaughtUp, Stalled, Unsettled};
-use super::decide::MARKS;
-use super::decide::Protection::{Expired, Off, Since};
+use super::decide::Delivery::{self, CaughtUp, Stalled, Unsettled};
 use super::*;
 use crate::fleet::{Agent, Holders, Member, Reading};
 
@@ -78,52 +76,83 @@ fn a_node_is_as_bad_as_its_worst_pipeline() {
     }
 }
 
+fn pod(since: i64, has_ended: bool) -> PodState {
+    PodState {
+        name: "pod".into(),
+        uid: "uid".into(),
+        since: at(since),
+        created: at(since),
+        has_ended,
+        is_terminating: false,
+    }
+}
+
+fn situation(second: i64, delivery: Delivery, pod: Option<&PodState>) -> Situation<'_> {
+    Situation {
+        delivery,
+        pod,
+        is_cordoned: false,
+        now: at(second),
+        limit: HOUR,
+    }
+}
+
+fn create(since: i64, remaining: u64) -> Option<Action> {
+    Some(Action::Create {
+        since: at(since),
+        remaining: Duration::from_secs(remaining),
+    })
+}
+
 #[test]
 fn a_stall_is_protected_once_and_for_a_bounded_time() {
-    // Nothing but the annotations passes from step to step, as across a restart.
-    let mut annotations = BTreeMap::new();
-    for (second, delivery, expected) in [
-        (0, Unsettled, Off),
-        (1, Stalled, Since(at(1))),
-        (2, Unsettled, Since(at(1))),
-        (3600, Stalled, Since(at(1))),
-        (3601, Unsettled, Expired),
-        (9000, Stalled, Expired),
-        (9001, CaughtUp, Off),
-        (9002, Stalled, Since(at(9002))),
-        (9003, CaughtUp, Off),
+    let (running, ended) = (pod(1, false), pod(1, true));
+    let mut protection = Protection::default();
+    for (second, delivery, pod, expected) in [
+        (0, Unsettled, None, None),
+        (1, Stalled, None, create(1, 3600)),
+        (2, Unsettled, Some(&running), None),
+        // A pod that is evicted comes back for the time that is left.
+        (10, Stalled, Some(&ended), None),
+        (600, Stalled, Some(&ended), Some(Action::Delete)),
+        (601, Unsettled, None, create(1, 3000)),
+        (3601, Stalled, Some(&ended), None),
+        (9000, Stalled, None, None),
+        (9001, CaughtUp, Some(&ended), Some(Action::Delete)),
+        (9002, Stalled, None, create(9002, 3600)),
     ] {
-        let wanted = decide(Protection::of(&annotations), delivery, at(second), HOUR);
-        assert_eq!(wanted, expected, "at {second}");
-        let written = wanted.annotations(&BTreeMap::new()).into_iter();
-        annotations = written.map(|(key, value)| (key.into(), value)).collect();
-    }
-    for current in [Off, Since(at(0)), Expired] {
-        assert_eq!(decide(current, Stalled, at(0), Duration::ZERO), Off);
-    }
-    for edited in ["soon", "2999-01-01T00:00:00Z"] {
-        let current = Protection::of(&[(RECORD.into(), edited.into())].into());
-        assert_eq!(decide(current, Stalled, at(0), HOUR), Expired);
+        let action = protection.decide(&situation(second, delivery, pod));
+        assert_eq!(action, expected, "at {second}");
     }
 }
 
 #[test]
-fn anothers_mark_is_not_claimed() {
-    let present = [(MARKS[0].into(), "false".into())].into();
-    let claimed: Vec<_> = Since(at(0)).annotations(&present).into_keys().collect();
-    assert_eq!(claimed, [MARKS[1], RECORD]);
+fn a_new_operator_keeps_the_bound() {
+    for (pod, expected) in [
+        (pod(0, true), None),
+        (pod(0, false), Some(Action::Delete)),
+        (pod(99_000, false), Some(Action::Delete)),
+    ] {
+        let mut protection = Protection::default();
+        let action = protection.decide(&situation(4000, Stalled, Some(&pod)));
+        assert_eq!(action, expected);
+        assert_eq!(protection.decide(&situation(4001, Stalled, None)), None);
+    }
 }
 
 #[test]
-fn five_thousand_stalls_are_written_a_few_at_a_time() {
-    let mut nodes: Vec<_> = (0..5000).map(|n| (n.to_string(), Off)).collect();
-    let stalled: BTreeMap<_, _> = nodes.iter().map(|(n, _)| (n.clone(), Stalled)).collect();
-    for _ in 0..5000 / NODES_PER_ROUND {
-        let due = due(stalled.clone(), &nodes, at(0), HOUR);
-        assert_eq!(due.len(), NODES_PER_ROUND);
-        for (node, _) in due {
-            nodes[node.parse::<usize>().unwrap()].1 = Since(at(0));
+fn a_cordoned_node_and_a_limit_of_zero_get_no_pod() {
+    let cordoned = Situation {
+        is_cordoned: true,
+        ..situation(5, Stalled, None)
+    };
+    let off = Situation {
+        limit: Duration::ZERO,
+        ..situation(5, Stalled, None)
+    };
+    for situation in [cordoned, off] {
+        for since in [None, Some(at(0))] {
+            assert_eq!(Protection { since }.decide(&situation), None);
         }
     }
-    assert_eq!(due(stalled, &nodes, at(0), HOUR), []);
 }

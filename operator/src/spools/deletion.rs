@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions};
 use serde::Deserialize;
 use serde_json::json;
+use spoolship_crds::role::{DRAIN, REMOVE};
 use spoolship_crds::{DeletionPolicy, ManifestError, PIPELINE_LABEL, ROLE_LABEL, ShipperPipeline};
 use tracing::info;
 
@@ -18,8 +19,8 @@ use crate::drift::FIELD_MANAGER;
 use crate::error::Error;
 use crate::reconcile::Context;
 use crate::report::{self, Severity};
-use crate::service;
 use crate::status::Outcome;
+use crate::{rollout, service};
 
 const FINALIZER: &str = "spoolship.dev/spools";
 /// `kubectl delete --cascade=orphan` sets it, until the owner references are off.
@@ -235,6 +236,7 @@ async fn stop_agents(
     object: &DynamicObject,
     daemon_set: Option<&DaemonSet>,
 ) -> Result<(), Error> {
+    rollout::delete_bridges(context, &object.name_any()).await?;
     let Some(daemon_set) = daemon_set else {
         return Ok(());
     };
@@ -252,7 +254,8 @@ async fn stop_agents(
 
 /// Asks the API server, since the watch may not yet have shown an agent that has made a spool.
 async fn has_agents(context: &Context, object: &DynamicObject) -> Result<bool, Error> {
-    let labels = format!("{PIPELINE_LABEL}={},!{ROLE_LABEL}", object.name_any());
+    let name = object.name_any();
+    let labels = format!("{PIPELINE_LABEL}={name},{ROLE_LABEL} notin ({DRAIN},{REMOVE})");
     let pods = context
         .pods
         .list_metadata(&ListParams::default().labels(&labels))

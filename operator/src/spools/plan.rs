@@ -9,9 +9,10 @@ use jiff::{SignedDuration, Timestamp};
 use spoolship_crds::ledger::{Entry, Ledger, Stage, short_uid};
 use spoolship_crds::report::AgentReport;
 
-use super::site::{Deletion, Node, PodView, Site, Wait};
+use super::site::{Node, PodView, Site, Wait};
 use crate::build::Task;
 use crate::fleet::{LastKnown, Phase, Reading};
+use crate::pods::Deletion;
 
 /// A rollout leaves a node without a pod for less than this. A drain begun in error only yields.
 const SETTLING: SignedDuration = SignedDuration::from_secs(5);

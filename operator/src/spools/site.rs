@@ -7,6 +7,7 @@ use spoolship_crds::report::AgentReport;
 
 use crate::build::Task;
 use crate::fleet::{Phase, Reading};
+use crate::pods::Deletion;
 
 const START_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
@@ -35,7 +36,7 @@ pub struct PodView {
 pub struct Site {
     /// `None` once the API server has confirmed that it is gone.
     pub node: Option<Node>,
-    /// The DaemonSet's pods.
+    /// The DaemonSet's pods, and a rollout's bridge.
     pub agents: Vec<PodView>,
     /// The operator's own.
     pub workers: Vec<PodView>,
@@ -50,14 +51,6 @@ pub enum Wait {
     Trouble(String),
     Delivering(Arc<AgentReport>),
     Removing,
-}
-
-#[derive(Debug)]
-pub struct Deletion {
-    pub pod: String,
-    pub uid: String,
-    /// Its node has gone, so no kubelet will confirm its end.
-    pub is_forced: bool,
 }
 
 impl PodView {

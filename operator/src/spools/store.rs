@@ -7,16 +7,16 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
+use kube::api::{ListParams, PostParams};
 use kube::{Resource, ResourceExt};
 use spoolship_crds::ledger::Ledger;
 use spoolship_crds::{PIPELINE_LABEL, ROLE_LABEL, role};
 
 use super::plan::Plan;
-use super::site::Deletion;
-use crate::apply::{delete_config_map, unless_gone};
+use crate::apply::delete_config_map;
 use crate::build::Templates;
 use crate::error::Error;
+use crate::pods::{self, unless_done_before};
 use crate::reconcile::Context;
 
 /// Of each kind in one pass, so that status keeps up in a large cluster.
@@ -94,8 +94,9 @@ impl<'a> Store<'a> {
     /// Returns whether that was all of the plan.
     pub async fn carry_out(&self, plan: &Plan, templates: &Templates) -> Result<bool, Error> {
         let deletions = stream::iter(plan.delete.iter().take(MAX_POD_WRITES)).map(Ok);
-        (deletions.try_for_each_concurrent(CONCURRENT_POD_WRITES, |pod| self.delete_pod(pod)))
-            .await?;
+        let delete = |pod| pods::delete(self.context, pod);
+        let deleted = deletions.try_for_each_concurrent(CONCURRENT_POD_WRITES, delete);
+        deleted.await.map_err(Error::api("delete a pod"))?;
         if !plan.create.is_empty() {
             self.create_pods(plan, templates).await?;
         } else if !plan.delete.is_empty() && plan.waits.is_empty() {
@@ -127,31 +128,9 @@ impl<'a> Store<'a> {
         let wanted = plan.create.iter().take(MAX_POD_WRITES);
         let pods = wanted.filter_map(|(node, task)| templates.pod(*task, node, &controller));
         let creations = stream::iter(Vec::from_iter(pods)).map(Ok);
-        let create = |pod| {
-            let params = &params;
-            async move {
-                context.metrics.count_write("pods");
-                let created = context.pods.create(params, &pod).await;
-                unless_done_before(created).map_err(Error::api("create a pod"))
-            }
-        };
-        creations
-            .try_for_each_concurrent(CONCURRENT_POD_WRITES, create)
-            .await
-    }
-
-    async fn delete_pod(&self, deletion: &Deletion) -> Result<(), Error> {
-        let only_this_one = Preconditions {
-            uid: Some(deletion.uid.clone()),
-            resource_version: None,
-        };
-        let params = DeleteParams {
-            grace_period_seconds: deletion.is_forced.then_some(0),
-            ..DeleteParams::default().preconditions(only_this_one)
-        };
-        self.context.metrics.count_write("pods");
-        let deleted = self.context.pods.delete(&deletion.pod, &params).await;
-        unless_done_before(unless_gone(deleted)).map_err(Error::api("delete a pod"))
+        let create = |pod| async move { pods::create(context, &pod).await };
+        let created = creations.try_for_each_concurrent(CONCURRENT_POD_WRITES, create);
+        created.await.map_err(Error::api("create a pod"))
     }
 
     /// Deletes the drains' configurations but the one to keep. Returns whether that one exists.
@@ -178,13 +157,5 @@ impl<'a> Store<'a> {
             }
         }
         Ok(exists)
-    }
-}
-
-/// The watch of pods lags behind the operator's own writes, so one may be asked for twice.
-fn unless_done_before<T>(result: kube::Result<T>) -> kube::Result<()> {
-    match result {
-        Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
-        result => result.map(drop),
     }
 }

@@ -8,9 +8,9 @@ use spoolship_crds::ShipperPipeline;
 use spoolship_crds::ledger::{Entry, Ledger};
 
 use super::site::{Node, PodView, Site};
-use crate::build::Templates;
+use crate::build::{Templates, VIRTUAL_NODE_LABELS};
 use crate::error::Error;
-use crate::fleet::{Agent, NodeInfo, Role};
+use crate::fleet::{Agent, NodeInfo};
 use crate::reconcile::Context;
 
 /// The rest wait for the next pass.
@@ -30,7 +30,7 @@ pub async fn sites(
     for agent in context.fleet.agents(pipeline) {
         if let Some(node) = &agent.pod.node {
             let site = sites.entry(node.clone()).or_default();
-            let pods = if agent.pod.role == Role::Collect {
+            let pods = if agent.pod.role.collects() {
                 &mut site.agents
             } else {
                 &mut site.workers
@@ -93,6 +93,7 @@ pub async fn enter_possible_nodes(
         .map(|(key, value)| format!("{key}={value}"))
         .collect();
     labels.push("kubernetes.io/os=linux".into());
+    labels.extend(VIRTUAL_NODE_LABELS.map(|(key, value)| format!("{key}!={value}")));
     let mut params = ListParams::default()
         .labels(&labels.join(","))
         .limit(PAGE_SIZE);

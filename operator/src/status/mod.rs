@@ -14,7 +14,7 @@ use kube::api::DynamicObject;
 use serde::Deserialize;
 use spoolship_crds::ShipperPipelineStatus;
 
-pub use rollout::{ROLLED_OUT, is_observed};
+pub use rollout::{ROLLED_OUT, has_all_pods, is_observed};
 pub use tracker::{Sight, Tracker};
 
 const READY: &str = "Ready";
@@ -32,6 +32,8 @@ pub enum Outcome {
     Invalid(String),
     Failed(String),
     Applied,
+    /// The DaemonSet is current, and the API server would refuse its pods.
+    Refused(String),
     /// The pipeline is being deleted, and the message says what that waits for.
     Deleting {
         reason: &'static str,

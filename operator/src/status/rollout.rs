@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use spoolship_crds::AgentCounts;
 
 use super::{Finding, Outcome, Sight};
+use crate::build::{self, NODE_CRITICAL, REFUSED_CLASS_ANNOTATION};
 use crate::fleet::{Member, Role};
 
 // The reasons of the Ready condition.
@@ -30,6 +31,7 @@ pub struct Rollout {
     is_observed: bool,
     available: i32,
     template_generation: Option<i64>,
+    is_class_refused: bool,
     last_progress: Timestamp,
 }
 
@@ -44,6 +46,11 @@ pub fn is_observed(daemon_set: &DaemonSet) -> bool {
         && daemon_set.metadata.deletion_timestamp.is_none()
 }
 
+/// Whether every selected node has a pod of the present template, ready or not.
+pub fn has_all_pods(daemon_set: &DaemonSet) -> bool {
+    counts(daemon_set).is_some_and(|counts| counts.updated >= counts.desired)
+}
+
 impl Rollout {
     pub fn follow(&mut self, daemon_set: Option<&DaemonSet>, now: Timestamp) {
         let Some(daemon_set) = daemon_set else {
@@ -51,12 +58,14 @@ impl Rollout {
             return;
         };
         let status = daemon_set.status.as_ref();
-        let template = (daemon_set.annotations()).get("deprecated.daemonset.template.generation");
         let mut next = Self {
             counts: counts(daemon_set),
             is_observed: is_observed(daemon_set),
             available: status.and_then(|s| s.number_available).unwrap_or(0),
-            template_generation: template.and_then(|number| number.parse().ok()),
+            template_generation: build::template_generation(daemon_set),
+            is_class_refused: daemon_set
+                .annotations()
+                .contains_key(REFUSED_CLASS_ANNOTATION),
             last_progress: self.last_progress,
         };
         let stage = |r: &Self| (r.template_generation, r.counts.map(|counts| counts.updated));
@@ -89,6 +98,11 @@ impl Rollout {
         } else if updated < desired {
             state = format!("{updated} of {desired} nodes have an agent with the current spec");
         } else if available >= desired {
+            if self.is_class_refused {
+                state += &format!(
+                    ", in the chart's own priority class, since {NODE_CRITICAL} was refused"
+                );
+            }
             return (ROLLED_OUT, state);
         }
         let is_over = was(ROLLED_OUT).or(was(AGENTS_UNAVAILABLE)).is_some();
@@ -134,6 +148,7 @@ pub(super) fn findings(
     let (reason, message) = match outcome {
         Outcome::Invalid(problems) => (INVALID_SPEC, problems.replace('\n', "; ")),
         Outcome::Failed(error) => (APPLY_FAILED, error.clone()),
+        Outcome::Refused(why) => (ROLLOUT_STUCK, why.clone()),
         Outcome::Deleting { reason, message } => (*reason, message.clone()),
         Outcome::Applied => rollout(),
     };
@@ -168,7 +183,7 @@ pub fn deserves_warning(reason: &str) -> bool {
 
 fn unready(sight: &Sight) -> impl Iterator<Item = &Member> {
     let pods = sight.agents.iter().map(|agent| &*agent.pod);
-    pods.filter(|pod| pod.role == Role::Collect && !pod.is_ready && !pod.is_terminating)
+    pods.filter(|pod| pod.role.collects() && !pod.is_ready && !pod.is_terminating)
 }
 
 fn patience(pod: &Member) -> SignedDuration {
