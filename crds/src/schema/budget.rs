@@ -4,11 +4,12 @@
 //! at its worst: the longest text, in every item of the longest lists. So a format that is deep
 //! within lists becomes a `pattern`, which is free and refuses the same text, but with the regular
 //! expression in place of the message. `check` and the operator always give the message.
+//! A size within a list needs a pattern too, which [`sizes`] explains.
 
 use serde_json::Value;
 
-use super::VALIDATIONS;
 use super::formats::{IS_NOT_EMPTY, SPARES_ID, SPARES_KUBERNETES, Test};
+use super::{VALIDATIONS, sizes};
 
 const MAX_RULE_COST: u64 = 2_000_000;
 
@@ -60,6 +61,13 @@ fn economise_rules(schema: &mut Value, occurrences: u64) {
             && schema.get("pattern").is_none()
         {
             schema["pattern"] = pattern.into();
+            continue;
+        } else if occurrences > 1
+            && let Some(keywords) = sizes::keywords_for(&rule)
+        {
+            for (keyword, value) in keywords {
+                schema[keyword] = value;
+            }
             continue;
         }
         kept.push(rule);

@@ -3,6 +3,7 @@
 pub mod budget;
 pub mod formats;
 pub mod rules;
+mod sizes;
 
 use schemars::generate::SchemaSettings;
 use schemars::transform::{RecursiveTransform, Transform};
