@@ -1252,10 +1252,10 @@ spec:
                         maxFrameSize:
                           description: 'The limit on a frame, before and after decompression, from 1Ki to 1Ti. Filebeat compresses a whole window into one frame. Default: 256Mi.'
                           maxLength: 32
+                          maximum: 1099511627776
+                          minimum: 1024
+                          pattern: $^ write a size from 1Ki to 1Ti, such as 1Mi |^\+?0*((1)(T|Ti)|(102[4-9]|10[3-9]\d|1[1-9]\d\d|[2-9]\d\d\d|[1-9]\d{4,})()|([1-9]\d{0,})(Ki|M|Mi)|([1-9]\d{4,})(m|u|n)|([1-9]|[1-9]\d|[1-9]\d\d|10[0-1]\d|102[0-4])(Gi)|([1-9]|[1-9]\d|[1-9]\d\d|10\d\d)(G)|([2-9]|[1-9]\d{1,})(k)|(\d+\.\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?|(\d+\.?\d*|\.\d+)[eE][-+]?\d\d?)$
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: write a size from 1Ki to 1Ti, such as 1Mi
-                            rule: 'type(self) == int ? self >= 1024 && self <= 1099511627776 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''1Ti''))'
                         maxWindowEvents:
                           description: 'The most events in a window, which is Filebeat''s bulk_max_size. Default: 65536.'
                           format: int32
@@ -1505,27 +1505,27 @@ spec:
                         maxDeletedSize:
                           description: 'How much of deleted files the input holds open while it cannot read them. From 0 to 1Pi. Default: 256Mi.'
                           maxLength: 32
+                          maximum: 1125899906842624
+                          minimum: 0
+                          pattern: $^ write a size from 0 to 1Pi, such as 256Mi |^\+?0*((0)(E|Ei)|([0-1])(P|Pi)|([0-9]|[1-9]\d|[1-9]\d\d|10[0-1]\d|102[0-4])(Ti)|([0-9]|[1-9]\d|[1-9]\d\d|10\d\d|11[0-1]\d|112[0-5])(T)|(\d+)(|k|Ki|M|Mi|G|Gi|m|u|n)|(\d+\.\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?|(\d+\.?\d*|\.\d+)[eE][-+]?\d\d?)$
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: write a size from 0 to 1Pi, such as 256Mi
-                            rule: 'type(self) == int ? self >= 0 && self <= 1125899906842624 : self.matches(''^[+]?[.]?[0-9]'') && !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                         maxLineSize:
                           description: 'A longer line is split into flagged parts. From 1Ki to 8Mi. Default: 512Ki.'
                           maxLength: 32
+                          maximum: 8388608
+                          minimum: 1024
+                          pattern: $^ write a size from 1Ki to 8Mi, such as 512Ki |^\+?0*((102[4-9]|10[3-9]\d|1[1-9]\d\d|[2-9]\d\d\d|[1-9]\d{4,})()|([1-8])(M|Mi)|([1-9]\d{4,})(m|u|n)|([1-9]|[1-9]\d|[1-9]\d\d|[1-7]\d\d\d|80\d\d|81[0-8]\d|819[0-2])(Ki)|([2-9]|[1-9]\d|[1-9]\d\d|[1-7]\d\d\d|8[0-2]\d\d|83[0-7]\d|838[0-8])(k)|(\d+\.\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?|(\d+\.?\d*|\.\d+)[eE][-+]?\d\d?)$
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: write a size from 1Ki to 8Mi, such as 512Ki
-                            rule: 'type(self) == int ? self >= 1024 && self <= 8388608 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''8Mi''))'
                         multiline:
                           description: 'Joins the lines of a stack trace, or of any other record, into one event. Default: off.'
                           properties:
                             maxSize:
                               description: 'The most that is joined into one event, from 1Ki to 8Mi. Default: 512Ki.'
                               maxLength: 32
+                              maximum: 8388608
+                              minimum: 1024
+                              pattern: $^ write a size from 1Ki to 8Mi, such as 512Ki |^\+?0*((102[4-9]|10[3-9]\d|1[1-9]\d\d|[2-9]\d\d\d|[1-9]\d{4,})()|([1-8])(M|Mi)|([1-9]\d{4,})(m|u|n)|([1-9]|[1-9]\d|[1-9]\d\d|[1-7]\d\d\d|80\d\d|81[0-8]\d|819[0-2])(Ki)|([2-9]|[1-9]\d|[1-9]\d\d|[1-7]\d\d\d|8[0-2]\d\d|83[0-7]\d|838[0-8])(k)|(\d+\.\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?|(\d+\.?\d*|\.\d+)[eE][-+]?\d\d?)$
                               x-kubernetes-int-or-string: true
-                              x-kubernetes-validations:
-                              - message: write a size from 1Ki to 8Mi, such as 512Ki
-                                rule: 'type(self) == int ? self >= 1024 && self <= 8388608 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''8Mi''))'
                             preset:
                               description: The language whose stack traces are joined.
                               enum:
@@ -1687,17 +1687,17 @@ spec:
                             burst:
                               description: 'How much may be read at once after a quiet time, from 1Ki to 1Ti. Default: one second''s worth.'
                               maxLength: 32
+                              maximum: 1099511627776
+                              minimum: 1024
+                              pattern: $^ write a size from 1Ki to 1Ti, such as 1Mi |^\+?0*((1)(T|Ti)|(102[4-9]|10[3-9]\d|1[1-9]\d\d|[2-9]\d\d\d|[1-9]\d{4,})()|([1-9]\d{0,})(Ki|M|Mi)|([1-9]\d{4,})(m|u|n)|([1-9]|[1-9]\d|[1-9]\d\d|10[0-1]\d|102[0-4])(Gi)|([1-9]|[1-9]\d|[1-9]\d\d|10\d\d)(G)|([2-9]|[1-9]\d{1,})(k)|(\d+\.\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?|(\d+\.?\d*|\.\d+)[eE][-+]?\d\d?)$
                               x-kubernetes-int-or-string: true
-                              x-kubernetes-validations:
-                              - message: write a size from 1Ki to 1Ti, such as 1Mi
-                                rule: 'type(self) == int ? self >= 1024 && self <= 1099511627776 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''1Ti''))'
                             bytesPerSecond:
                               description: The lasting rate, from 1Ki to 1Ti.
                               maxLength: 32
+                              maximum: 1099511627776
+                              minimum: 1024
+                              pattern: $^ write a size from 1Ki to 1Ti, such as 1Mi |^\+?0*((1)(T|Ti)|(102[4-9]|10[3-9]\d|1[1-9]\d\d|[2-9]\d\d\d|[1-9]\d{4,})()|([1-9]\d{0,})(Ki|M|Mi)|([1-9]\d{4,})(m|u|n)|([1-9]|[1-9]\d|[1-9]\d\d|10[0-1]\d|102[0-4])(Gi)|([1-9]|[1-9]\d|[1-9]\d\d|10\d\d)(G)|([2-9]|[1-9]\d{1,})(k)|(\d+\.\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?|(\d+\.?\d*|\.\d+)[eE][-+]?\d\d?)$
                               x-kubernetes-int-or-string: true
-                              x-kubernetes-validations:
-                              - message: write a size from 1Ki to 1Ti, such as 1Mi
-                                rule: 'type(self) == int ? self >= 1024 && self <= 1099511627776 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''1Ti''))'
                           required:
                           - bytesPerSecond
                           type: object
@@ -1761,27 +1761,27 @@ spec:
                         maxDeletedSize:
                           description: 'How much of deleted files the input holds open while it cannot read them. From 0 to 1Pi. Default: 256Mi.'
                           maxLength: 32
+                          maximum: 1125899906842624
+                          minimum: 0
+                          pattern: $^ write a size from 0 to 1Pi, such as 256Mi |^\+?0*((0)(E|Ei)|([0-1])(P|Pi)|([0-9]|[1-9]\d|[1-9]\d\d|10[0-1]\d|102[0-4])(Ti)|([0-9]|[1-9]\d|[1-9]\d\d|10\d\d|11[0-1]\d|112[0-5])(T)|(\d+)(|k|Ki|M|Mi|G|Gi|m|u|n)|(\d+\.\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?|(\d+\.?\d*|\.\d+)[eE][-+]?\d\d?)$
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: write a size from 0 to 1Pi, such as 256Mi
-                            rule: 'type(self) == int ? self >= 0 && self <= 1125899906842624 : self.matches(''^[+]?[.]?[0-9]'') && !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                         maxLineSize:
                           description: 'A longer line is split into flagged parts. From 1Ki to 8Mi. Default: 512Ki.'
                           maxLength: 32
+                          maximum: 8388608
+                          minimum: 1024
+                          pattern: $^ write a size from 1Ki to 8Mi, such as 512Ki |^\+?0*((102[4-9]|10[3-9]\d|1[1-9]\d\d|[2-9]\d\d\d|[1-9]\d{4,})()|([1-8])(M|Mi)|([1-9]\d{4,})(m|u|n)|([1-9]|[1-9]\d|[1-9]\d\d|[1-7]\d\d\d|80\d\d|81[0-8]\d|819[0-2])(Ki)|([2-9]|[1-9]\d|[1-9]\d\d|[1-7]\d\d\d|8[0-2]\d\d|83[0-7]\d|838[0-8])(k)|(\d+\.\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?|(\d+\.?\d*|\.\d+)[eE][-+]?\d\d?)$
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: write a size from 1Ki to 8Mi, such as 512Ki
-                            rule: 'type(self) == int ? self >= 1024 && self <= 8388608 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''8Mi''))'
                         multiline:
                           description: 'Joins the lines of a stack trace, or of any other record, into one event. Default: off.'
                           properties:
                             maxSize:
                               description: 'The most that is joined into one event, from 1Ki to 8Mi. Default: 512Ki.'
                               maxLength: 32
+                              maximum: 8388608
+                              minimum: 1024
+                              pattern: $^ write a size from 1Ki to 8Mi, such as 512Ki |^\+?0*((102[4-9]|10[3-9]\d|1[1-9]\d\d|[2-9]\d\d\d|[1-9]\d{4,})()|([1-8])(M|Mi)|([1-9]\d{4,})(m|u|n)|([1-9]|[1-9]\d|[1-9]\d\d|[1-7]\d\d\d|80\d\d|81[0-8]\d|819[0-2])(Ki)|([2-9]|[1-9]\d|[1-9]\d\d|[1-7]\d\d\d|8[0-2]\d\d|83[0-7]\d|838[0-8])(k)|(\d+\.\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?|(\d+\.?\d*|\.\d+)[eE][-+]?\d\d?)$
                               x-kubernetes-int-or-string: true
-                              x-kubernetes-validations:
-                              - message: write a size from 1Ki to 8Mi, such as 512Ki
-                                rule: 'type(self) == int ? self >= 1024 && self <= 8388608 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''8Mi''))'
                             preset:
                               description: The language whose stack traces are joined.
                               enum:
@@ -1878,10 +1878,10 @@ spec:
                         maxBodySize:
                           description: 'The limit on a request''s body, before and after decompression, from 1Ki to 64Mi. Default: 10Mi.'
                           maxLength: 32
+                          maximum: 67108864
+                          minimum: 1024
+                          pattern: $^ write a size from 1Ki to 64Mi, such as 10Mi |^\+?0*((102[4-9]|10[3-9]\d|1[1-9]\d\d|[2-9]\d\d\d|[1-9]\d{4,})()|([1-9]\d{0,})(Ki)|([1-9]\d{4,})(m|u|n)|([1-9]|[1-5]\d|6[0-4])(Mi)|([1-9]|[1-5]\d|6[0-7])(M)|([2-9]|[1-9]\d{1,})(k)|(\d+\.\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?|(\d+\.?\d*|\.\d+)[eE][-+]?\d\d?)$
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: write a size from 1Ki to 64Mi, such as 10Mi
-                            rule: 'type(self) == int ? self >= 1024 && self <= 67108864 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''64Mi''))'
                         maxConnections:
                           description: 'How many connections are served at once. Default: 1024.'
                           format: int32
@@ -2885,10 +2885,10 @@ spec:
                     maxUnacknowledged:
                       description: 'How much may have been taken from senders and not yet acknowledged, from 64Ki to 1Gi. Default: 16Mi, or a quarter of spool.maxSize if that is less.'
                       maxLength: 32
+                      maximum: 1073741824
+                      minimum: 65536
+                      pattern: $^ write a size from 64Ki to 1Gi, such as 16Mi |^\+?0*((1)(G|Gi)|(6[4-9]|[7-9]\d|[1-9]\d{2,})(Ki)|(6[6-9]|[7-9]\d|[1-9]\d{2,})(k)|([1-9]\d{4,})(|m|u|n)|([1-9]|[1-9]\d|[1-9]\d\d|10[0-1]\d|102[0-4])(Mi)|([1-9]|[1-9]\d|[1-9]\d\d|10[0-6]\d|107[0-3])(M)|(\d+\.\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?|(\d+\.?\d*|\.\d+)[eE][-+]?\d\d?)$
                       x-kubernetes-int-or-string: true
-                      x-kubernetes-validations:
-                      - message: write a size from 64Ki to 1Gi, such as 16Mi
-                        rule: 'type(self) == int ? self >= 65536 && self <= 1073741824 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''64Ki'')) && !quantity(self).isGreaterThan(quantity(''1Gi''))'
                     name:
                       description: Names the input in metrics and logs.
                       maxLength: 63
@@ -3486,10 +3486,10 @@ spec:
                         maxSize:
                           description: 'The size at which the file is rotated, from 1Ki to 1Pi. Default: never.'
                           maxLength: 32
+                          maximum: 1125899906842624
+                          minimum: 1024
+                          pattern: $^ write a size from 1Ki to 1Pi, such as 100Mi |^\+?0*((1)(P|Pi)|(102[4-9]|10[3-9]\d|1[1-9]\d\d|[2-9]\d\d\d|[1-9]\d{4,})()|([1-9]\d{0,})(Ki|M|Mi|G|Gi)|([1-9]\d{4,})(m|u|n)|([1-9]|[1-9]\d|[1-9]\d\d|10[0-1]\d|102[0-4])(Ti)|([1-9]|[1-9]\d|[1-9]\d\d|10\d\d|11[0-1]\d|112[0-5])(T)|([2-9]|[1-9]\d{1,})(k)|(\d+\.\d*|\.\d+)([KMGTPE]i|[numkMGTPE])?|(\d+\.?\d*|\.\d+)[eE][-+]?\d\d?)$
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: write a size from 1Ki to 1Pi, such as 100Mi
-                            rule: 'type(self) == int ? self >= 1024 && self <= 1125899906842624 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                         path:
                           description: The file to append to, or a template such as out/%{kubernetes.namespace}.ndjson.
                           maxLength: 1024
