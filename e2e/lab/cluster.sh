@@ -4,7 +4,9 @@
 #   cluster.sh up [NODES]     start the control plane and NODES kubelets (default 2)
 #                             With 0, only the networks of the hub and node 1, and no DNS
 #   cluster.sh hold [NODES]   the same, then print "ready FOLDER"; go down when standard input ends
-#   cluster.sh api-server     add an API server, with no controllers, to a lab of 0 nodes
+#   cluster.sh api-server [oldest|FOLDER]
+#                             add an API server, with no controllers, to a lab of 0 nodes: the lab's
+#                             version, the oldest that the chart allows, or FOLDER/bin/kube-apiserver
 #   cluster.sh run CMD...     run CMD on the cluster's network, with kubectl and helm set up
 #   cluster.sh load TAR       import an OCI or Docker image archive on every node
 #   cluster.sh crash N        kill every process of node N at once; its disk stays
@@ -114,6 +116,15 @@ up() {
 }
 
 api_server() {
+  case $1 in
+    '') ;;
+    oldest) export LAB_API_SERVER_DIR=$OLDEST_SERVER_DIR ;;
+    *)
+      [ -x "$1/bin/kube-apiserver" ] || die "there is no program '$1/bin/kube-apiserver'"
+      LAB_API_SERVER_DIR=$(realpath "$1")
+      export LAB_API_SERVER_DIR
+      ;;
+  esac
   credentials
   start_server control-plane hub "$LAB_SCRIPTS/host.sh" control-plane api-only
   wait_for_server control-plane on_hub kubectl get --raw /readyz
@@ -163,7 +174,7 @@ load() {
 case ${1:-}/$# in
   up/[12]) require_root; up "${2:-2}" ;;
   hold/[12]) require_root; hold "${2:-2}" ;;
-  api-server/1) require_lab; api_server ;;
+  api-server/[12]) require_lab; api_server "${2:-}" ;;
   run/1) usage ;;
   run/*) require_lab; shift; on_hub "$@" ;;
   load/2) require_lab; load "$2" ;;

@@ -2,6 +2,8 @@
 # Where the lab's programs are cached. Source this file to put them on PATH.
 
 KUBERNETES_VERSION=1.34.3
+# Of the oldest version that the chart's kubeVersion allows, the lab has only the API server.
+OLDEST_KUBERNETES_VERSION=1.30.3
 HELM_VERSION=4.2.0
 HELM3_VERSION=3.19.0
 SHELLCHECK_VERSION=0.11.0
@@ -18,6 +20,8 @@ LINTERS_DIR=$SPOOLSHIP_CACHE/helm-$HELM_VERSION-shellcheck-$SHELLCHECK_VERSION
 export HELM3_DIR=$SPOOLSHIP_CACHE/helm-$HELM3_VERSION
 export PROMTOOL_DIR=$SPOOLSHIP_CACHE/debian-prometheus
 SERVERS_DIR=$SPOOLSHIP_CACHE/kubernetes-$KUBERNETES_VERSION-prometheus-$PROMETHEUS_VERSION
+export OLDEST_SERVER_DIR=$SPOOLSHIP_CACHE/kubernetes-$OLDEST_KUBERNETES_VERSION
+LUA_DIR=$SPOOLSHIP_CACHE/debian-lua
 export KAFKA_DIR=$SPOOLSHIP_CACHE/kafka-$KAFKA_VERSION
 export OPENSEARCH_DIR=$SPOOLSHIP_CACHE/opensearch-$OPENSEARCH_VERSION
 RUFF_DIR=$SPOOLSHIP_CACHE/ruff-$RUFF_VERSION
@@ -32,4 +36,6 @@ export PEERS_DIR=$SPOOLSHIP_CACHE/debian-peers
 OTELCOL_DIR=$SPOOLSHIP_CACHE/otelcol-$(cat "$(dirname "${BASH_SOURCE[0]}")"/../bench/otelcol/{go.mod,main.go} | sha256sum | cut -c-12)
 export OTELCOL_DIR
 
-export PATH=$LINTERS_DIR/bin:$SERVERS_DIR/bin:$LUMBER_DIR:$DEBIAN_DIR/bin:$DEBIAN_DIR/usr/bin:$DEBIAN_DIR/usr/sbin:$PATH:/usr/sbin:/sbin
+export PATH=$LINTERS_DIR/bin:$LUA_DIR/usr/bin:$SERVERS_DIR/bin:$LUMBER_DIR:$DEBIAN_DIR/bin:$DEBIAN_DIR/usr/bin:$DEBIAN_DIR/usr/sbin:$PATH:/usr/sbin:/sbin
+# `cluster.sh api-server FOLDER` sets this.
+PATH=${LAB_API_SERVER_DIR:+$LAB_API_SERVER_DIR/bin:}$PATH

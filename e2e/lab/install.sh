@@ -1,15 +1,18 @@
 #!/usr/bin/env bash
 # Installs what the tests need, or says what is missing. Running it again does nothing.
 #
-#   install.sh [--check] [build|linters|image|lab|bench]...     default: all but bench
+#   install.sh [--check] [GROUP]...     default: all but bench
 #
 #   build     pkg-config and OpenSSL's headers, from Debian
-#   linters   Helm 3 and 4, ShellCheck and Ruff, from conda-forge; needs no root
+#   linters   Helm 3 and 4, ShellCheck and Ruff, from conda-forge
+#   promtool  promtool, from Debian
+#   lua       Lua 5.1, from Debian
 #   image     buildah and CA certificates, from Debian
-#   lab       Kubernetes, Prometheus, promtool, Helm, Kafka, OpenSearch, RabbitMQ, go-lumber, and
+#   lab       linters, promtool, Kubernetes, Prometheus, Kafka, OpenSearch, RabbitMQ, go-lumber, and
 #             tools for networks and file systems
 #   bench     the lab, and what the benchmark compares with: kcat, rsyslog and an OpenTelemetry Collector
 #
+# linters, promtool and lua need no root, and write only to the cache.
 # --check installs nothing. Exit 3 means that something is missing, which standard output names.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
@@ -52,6 +55,18 @@ apt_update() {
   apt_updated=true
 } >&2
 
+# Package lists in the cache need no root, and leave the system's alone.
+OWN_APT=(apt-get -qq -o Dir::State::Lists="$SPOOLSHIP_CACHE/apt/lists" -o Dir::Cache="$SPOOLSHIP_CACHE/apt"
+  -o APT::Sandbox::User="$(id -un)")
+own_apt_updated=false
+own_apt_update() {
+  mkdir -p "$SPOOLSHIP_CACHE"/apt/{lists,archives}/partial
+  # Without these, the system's hooks would run after the update.
+  echo '#clear APT::Update::Post-Invoke; #clear APT::Update::Post-Invoke-Success;' >"$SPOOLSHIP_CACHE/apt/no-hooks.conf"
+  $own_apt_updated || "${OWN_APT[@]}" --config-file "$SPOOLSHIP_CACHE/apt/no-hooks.conf" update
+  own_apt_updated=true
+} >&2
+
 # Debian starts a package's services unless policy-rc.d forbids it.
 apt_install() (
   policy=/usr/sbin/policy-rc.d
@@ -79,11 +94,11 @@ unpacked_packages() {
   local dir=$1 package
   shift
   [ ! -e "$dir/.complete" ] || return 0
-  can_install "Debian's $*" root apt-get || return 0
-  apt_update
+  can_install "Debian's $*" apt-get dpkg-deb || return 0
+  own_apt_update
   rm -rf "$dir"
   mkdir -p "$dir"
-  (cd "$dir" && apt-get download -qq -o APT::Sandbox::User=root "$@") >&2
+  (cd "$dir" && "${OWN_APT[@]}" download "$@") >&2
   for package in "$dir"/*.deb; do
     dpkg-deb --extract "$package" "$dir"
     rm "$package"
@@ -150,10 +165,18 @@ build() {
 }
 
 linters() {
-  system_packages lua5.1=lua5.1
   conda_packages "$LINTERS_DIR" "kubernetes-helm=$HELM_VERSION" "shellcheck=$SHELLCHECK_VERSION"
   conda_packages "$HELM3_DIR" "kubernetes-helm=$HELM3_VERSION"
   conda_packages "$RUFF_DIR" "ruff=$RUFF_VERSION"
+}
+
+# conda-forge's build of Prometheus lacks it.
+promtool() {
+  unpacked_packages "$PROMTOOL_DIR" prometheus
+}
+
+lua() {
+  have lua5.1 || unpacked_packages "$LUA_DIR" lua5.1
 }
 
 image() {
@@ -169,8 +192,8 @@ lab() {
   unpacked_packages "$DEBIAN_DIR" "${UNPACKED_PACKAGES[@]}"
   conda_packages "$SERVERS_DIR" kubernetes-{server,node,client}="$KUBERNETES_VERSION" \
     "prometheus=$PROMETHEUS_VERSION"
-  # For promtool, which conda-forge's build lacks.
-  unpacked_packages "$PROMTOOL_DIR" prometheus
+  conda_packages "$OLDEST_SERVER_DIR" "kubernetes-server=$OLDEST_KUBERNETES_VERSION"
+  promtool
   kafka
   avro
   conda_packages "$OPENSEARCH_DIR" "opensearch=$OPENSEARCH_VERSION"
@@ -188,11 +211,11 @@ groups=()
 for argument; do
   case $argument in
     --check) check_only=true ;;
-    build | linters | image | lab | bench) groups+=("$argument") ;;
+    build | linters | promtool | lua | image | lab | bench) groups+=("$argument") ;;
     *) sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2 ;;
   esac
 done
-[ ${#groups[@]} -gt 0 ] || groups=(image lab)
+[ ${#groups[@]} -gt 0 ] || groups=(image lua lab)
 
 if ! $check_only; then
   mkdir -p "$SPOOLSHIP_CACHE"
@@ -203,6 +226,8 @@ for group in "${groups[@]}"; do
   case $group in
     build) build ;;
     linters) linters ;;
+    promtool) promtool ;;
+    lua) lua ;;
     image) image ;;
     lab) lab ;;
     bench) bench ;;

@@ -1,4 +1,6 @@
-//! The API server and `spoolship check` give the same verdicts, and name the field.
+//! The image's `spoolship check` gives each manifest its verdict, and `hostPath` cannot change.
+//!
+//! The suite `api_servers` has the API server's verdicts.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,7 +11,7 @@ use serde_json::Value;
 use spoolship_e2e::command::output;
 use spoolship_e2e::kubectl::text;
 use spoolship_e2e::lab::Lab;
-use spoolship_e2e::{quickstart, repository, suite};
+use spoolship_e2e::{quickstart, suite};
 
 use crate::Test;
 use cases::Judge;
@@ -18,32 +20,12 @@ use cases::Judge;
 mod cases;
 
 pub const TESTS: &[Test] = &[
-    (
-        "the_server_gives_each_verdict",
-        the_server_gives_each_verdict,
-    ),
     ("check_gives_each_verdict", check_gives_each_verdict),
     (
         "host_path_is_stored_and_immutable",
         host_path_is_stored_and_immutable,
     ),
 ];
-
-fn the_server_gives_each_verdict(lab: &Lab) -> Result<()> {
-    quickstart::install_chart(lab)?;
-    let dry_run = ["apply", "--dry-run=server", "--filename=-"];
-    let mut mismatches = Vec::new();
-    for case in cases::all() {
-        let refusal = lab.kubectl_with_input(&dry_run, &case.manifest()).err();
-        let refusal = refusal.map(|error| format!("{error:#}"));
-        mismatches.extend(case.mismatch(Judge::Server, refusal.as_deref()));
-    }
-    ensure!(mismatches.is_empty(), "{}", mismatches.join("\n"));
-    for example in fs::read_dir(repository().join("examples"))? {
-        lab.kubectl_with_input(&dry_run, &fs::read_to_string(example?.path())?)?;
-    }
-    Ok(())
-}
 
 fn check_gives_each_verdict(_: &Lab) -> Result<()> {
     let folder = tempfile::tempdir()?;
