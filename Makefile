@@ -4,7 +4,7 @@
 export SPOOLSHIP_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spoolship
 export CARGO_TARGET_DIR ?= $(SPOOLSHIP_CACHE)/target
 
-.PHONY: help demo test test-cluster soak bench bench-operator image generate claim-build-folder
+.PHONY: help demo test test-lab soak bench bench-operator image image-programs generate claim-build-folder
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s%s\n", $$1, $$2}' Makefile
@@ -14,12 +14,11 @@ demo: ## Watch the agent outlast a broker outage and a kill; no root, no cluster
 	cargo build --locked --workspace --bin spoolship --example demo
 	@"$(CARGO_TARGET_DIR)/debug/examples/demo" "$(CARGO_TARGET_DIR)/debug/spoolship"
 
-test: ## Run every lint and test; the image and the cluster suite need root
+test: ## Run the lints and the tests that need no root; ONLY=WORD picks tests
 	@scripts/test.sh
 
-test-cluster: image ## Run only the cluster suite, or with ONLY=WORD the tests so named; needs root
-	e2e/lab/install.sh lab
-	cargo test --locked --workspace --test cluster -- $(ONLY)
+test-lab: ## Run the tests of disks, real servers and the cluster; ONLY=WORD picks; needs root
+	@scripts/test-lab.sh
 
 soak: ## Run the long crash, power-cut and full-disk tests; needs root and 13 GiB of disk
 	@scripts/soak.sh
@@ -36,11 +35,15 @@ bench-operator: ## Measure the operator with AGENTS=5000 simulated agents; needs
 image: ## Build target/image.tar, tagged localhost/spoolship:dev
 	@scripts/image.sh
 
+# CI starts this early.
+image-programs:
+	@scripts/image.sh --compile-only
+
 generate: ## Regenerate the CRD and docs/reference
-	cargo run -p spoolship-crds --example crdgen
+	cargo run --example crdgen
 
 # Cargo tells sources apart by time, not by checkout, and would run another clone's newer build.
-demo test test-cluster soak bench bench-operator image generate: claim-build-folder
+demo test test-lab soak bench bench-operator image image-programs generate: claim-build-folder
 claim-build-folder:
 	@mkdir -p "$(CARGO_TARGET_DIR)"
 	@if [ "$$(cat "$(CARGO_TARGET_DIR)/checkout" 2>/dev/null)" != "$(CURDIR)" ]; then \

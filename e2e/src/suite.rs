@@ -1,7 +1,7 @@
 //! Running a test binary that not every machine can run. Such a binary sets `harness = false`.
 //!
 //! A skip is never silent: it is printed, added to the file that `SPOOLSHIP_SKIP_LOG` names for
-//! the summary of `make test`, and under `CI=true` it is a failure.
+//! the summary of `make test` or `make test-lab`, and under `CI=true` it is a failure.
 
 use std::env;
 use std::fs::OpenOptions;
@@ -27,6 +27,8 @@ pub enum Need {
     LabPrograms,
     /// The archive that `make image` writes.
     Image,
+    /// The image and the chart of the last release, in the folder that [`released`] names.
+    Released,
 }
 
 impl Need {
@@ -36,6 +38,8 @@ impl Need {
             Self::Image => {
                 (!image_archive().exists()).then(|| "needs the image; run `make image`".into())
             }
+            Self::Released => (!released().join("image.tar").exists())
+                .then(|| "needs the released image; run scripts/released-image.sh".into()),
             Self::LabPrograms => {
                 let mut check = Command::new(repository().join("e2e/lab/install.sh"));
                 match check.args(["--check", "lab"]).output() {
@@ -53,6 +57,25 @@ impl Need {
 
 pub fn image_archive() -> PathBuf {
     repository().join("target/image.tar")
+}
+
+/// The commit of the last release, and the tag of its image. `scripts/released-image.sh` has it too.
+pub const RELEASE: &str = "0bfcbb0";
+
+/// The folder that holds the last release's `image.tar` and `charts/spoolship`.
+pub fn released() -> PathBuf {
+    let folder = |name| {
+        env::var_os(name)
+            .filter(|v| !v.is_empty())
+            .map(PathBuf::from)
+    };
+    // This is the default of `e2e/lab/env.sh`.
+    let cache = folder("SPOOLSHIP_CACHE").unwrap_or_else(|| {
+        let home = folder("HOME").unwrap_or_default();
+        let caches = folder("XDG_CACHE_HOME").unwrap_or(home.join(".cache"));
+        caches.join("spoolship")
+    });
+    cache.join(format!("release-{RELEASE}"))
 }
 
 /// A test whose error is shown with all its causes.
@@ -87,11 +110,6 @@ pub fn sharing_lab(
 
 /// Runs `trials` one at a time, in order, or skips them all if a need is unmet.
 pub fn run(suite: &str, needs: &[Need], trials: Vec<Trial>) -> ExitCode {
-    // `make test` runs these by themselves afterwards.
-    if env::var("SPOOLSHIP_LEAVE_OUT").is_ok_and(|names| names.split(' ').any(|name| name == suite))
-    {
-        return ExitCode::SUCCESS;
-    }
     let mut arguments = Arguments::from_args();
     arguments.test_threads = Some(1);
     let wanted = !arguments.list && trials.iter().any(|trial| !arguments.is_filtered_out(trial));
