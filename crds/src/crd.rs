@@ -40,6 +40,7 @@ fn root_schema() -> Value {
 
 fn printer_columns() -> Value {
     let ready = |field| format!(".status.conditions[?(@.type==\"Ready\")].{field}");
+    let delivering = ".status.conditions[?(@.type==\"Delivering\")].status";
     json!([
         {"name": "Ready", "type": "string", "jsonPath": ready("status")},
         {"name": "Reason", "type": "string", "jsonPath": ready("reason")},
@@ -49,6 +50,7 @@ fn printer_columns() -> Value {
         {"name": "Oldest", "type": "string", "jsonPath": ".status.backlog.columns.oldest"},
         {"name": "Dead-Letters", "type": "string", "jsonPath": ".status.backlog.columns.deadLetters"},
         {"name": "Gathered", "type": "date", "jsonPath": ".status.backlog.gatheredTime"},
+        {"name": "Delivering", "type": "string", "jsonPath": delivering},
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
         {"name": "Up-To-Date", "type": "integer", "jsonPath": ".status.agents.updated", "priority": 1},
         {"name": "Message", "type": "string", "jsonPath": ready("message"), "priority": 1},

@@ -2,9 +2,16 @@
 //!
 //! Agents may be older or newer than their reader, so unknown fields are passed over.
 
+mod similar;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+
+pub use similar::{SimilarErrors, group_similar};
+
+/// A capacity below this percentage of `spool.maxSize` is reported as low.
+pub const LOW_CAPACITY_PERCENT: u8 = 50;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -66,6 +73,9 @@ pub struct InputReport {
     /// The sources that the input is holding back, the furthest behind first.
     #[serde(default)]
     pub lagging: Vec<LaggingSource>,
+    /// Records that could not be decoded and were kept as text, since the agent started.
+    #[serde(default)]
+    pub unparsed_events: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,13 +110,61 @@ pub struct OutputReport {
     pub oldest_event_age_seconds: Option<f64>,
     /// Since the agent started.
     pub delivered_events: u64,
+    /// Events that a processor or the output's condition discarded, since the agent started.
+    #[serde(default)]
+    pub filtered_events: u64,
     pub last_error: Option<String>,
+    /// For how long the output has had only errors or rejections. `None` if it has had none since
+    /// its last delivery. A single rejection gives 0, however long ago it was.
+    #[serde(default)]
+    pub failing_seconds: Option<f64>,
+    /// Events that each processor could not parse, since the agent started.
+    #[serde(default)]
+    pub parse_failures: BTreeMap<String, u64>,
+    /// `None` until Kafka's `fallbackTopic` has taken an event.
+    #[serde(default)]
+    pub fallback: Option<FallbackReport>,
+    /// The topics that Kafka's topic template lately named. The empty name stands for all events
+    /// for which it gave no valid one.
+    #[serde(default)]
+    pub topics: BTreeMap<String, TopicReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FallbackReport {
+    pub topic: String,
+    /// Since the agent started.
+    pub events: u64,
+    /// Why the latest of them did not go to its own topic.
+    pub last_cause: String,
+}
+
+/// Where Kafka acknowledged the events that were meant for one topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TopicReport {
+    /// Events that the topic itself took.
+    pub events: u64,
+    /// Events that `fallbackTopic` took in its place.
+    pub fallback_events: u64,
+    /// Why the latest of those went there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback_cause: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LossReport {
     pub events: u64,
     pub bytes: u64,
+}
+
+impl SpoolReport {
+    /// Whether the disk limits the spool to less than this percentage of `spool.maxSize`.
+    pub fn is_capacity_below(&self, percent: u8) -> bool {
+        u128::from(self.capacity_bytes) * 100
+            < u128::from(self.max_size_bytes) * u128::from(percent)
+    }
 }
 
 impl AgentReport {

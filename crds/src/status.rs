@@ -10,7 +10,9 @@ pub struct ShipperPipelineStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Ready is true when every selected node runs an available agent with the current spec.
-    /// The others are Reconciling, Stalled, OutputFailing, SpoolFull, DataLost and AgentsUnreachable.
+    /// Delivering is true when the required outputs acknowledge events under that spec. The others
+    /// are Reconciling, Stalled, InputFailing, OutputFailing, SpoolFull, SpoolCapacityLow, DataLost
+    /// and AgentsUnreachable.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -104,7 +106,7 @@ pub struct NodeBacklog {
     pub reporting: bool,
     #[serde(flatten)]
     pub figures: Figures,
-    /// Why it does not report, why its inputs are paused, or an output's error.
+    /// Why it does not report, why its inputs are paused, or an output's or input's error.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use prometheus::core::Collector;
 use serde::Serialize;
+use spoolship_crds::report::{FallbackReport, TopicReport};
 use spoolship_spool::{Loss, Losses, letters, reason};
 
 use super::{Board, ConsumerFigures, OutputStatus, lock};
@@ -49,6 +51,7 @@ pub struct DeadLetterFigures {
 pub struct InputFigures {
     pub name: String,
     events: u64,
+    unparsed_events: u64,
     lag_bytes: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unacknowledged_bytes: Option<usize>,
@@ -73,6 +76,10 @@ pub struct OutputFigures {
     pub skipped_events: u64,
     retries: u64,
     last_error: Option<String>,
+    failing_seconds: Option<f64>,
+    parse_failures: BTreeMap<String, u64>,
+    fallback: Option<FallbackReport>,
+    topics: BTreeMap<String, TopicReport>,
 }
 
 #[derive(Serialize)]
@@ -126,6 +133,7 @@ impl Board {
         let inputs = self.inputs.iter().map(|input| InputFigures {
             name: input.name.clone(),
             events: input.events.get(),
+            unparsed_events: input.unparsed.get(),
             lag_bytes: input.lag_bytes.get(),
             unacknowledged_bytes: input.unacknowledged_bytes(),
             consumer: input.consumer(),
@@ -178,6 +186,26 @@ impl Board {
             dead_letters: letters.and_then(|l| l.events.get(&output.name).copied()),
             retries: output.retries(),
             last_error: output.last_error(),
+            failing_seconds: output.failing_time().map(|time| time.as_secs_f64()),
+            parse_failures: self.parse_failures(&output.name),
+            fallback: output.fallback(),
+            topics: output.topics(),
         }
+    }
+
+    /// The counts of those processors of this output that have failed.
+    fn parse_failures(&self, output: &str) -> BTreeMap<String, u64> {
+        let families = self.metrics.processor_failures.collect();
+        let all_series = families.iter().flat_map(|family| family.get_metric());
+        let failures = all_series.filter_map(|series| {
+            let label = |name: &str| {
+                let pair = series.get_label().iter().find(|pair| pair.name() == name);
+                pair.map(|pair| pair.value())
+            };
+            let count = series.get_counter().get_value() as u64;
+            let processor = label("processor")?;
+            (count > 0 && label("output") == Some(output)).then(|| (processor.to_owned(), count))
+        });
+        failures.collect()
     }
 }

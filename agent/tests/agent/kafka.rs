@@ -5,6 +5,7 @@ mod avro;
 mod connections;
 mod refusals;
 mod registry;
+mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -1,14 +1,20 @@
 //! What `spoolship explain` says of one pod, and `kubectl spoolship explain` shows.
 
 mod selection;
+mod topics;
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Output, OutputKind};
+use crate::{Output, OutputKind, is_template};
 
 pub use selection::{Subject, Verdict};
+pub use topics::is_valid_topic;
+
+/// Stands in [`OutputTrial::sent`] for the places that are too many to list.
+pub const OTHER_PLACES: &str = "(others)";
 
 /// Counts of events, by the rule or the place that they went to.
 pub type Tally = BTreeMap<String, u64>;
@@ -64,12 +70,18 @@ pub struct OutputTrial {
     pub unparsed: Tally,
     /// By topic, index or the like.
     pub sent: Tally,
+    /// Set for Kafka's topic template. `sent` then has what the template gave, with the empty name
+    /// for an invalid one, until [`Self::confirm_topics`] says where those events went.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback_topic: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct OutputTrace {
     pub name: String,
+    /// Where this agent's manifest sends it, which may not be the spec's latest word.
+    pub destination: Option<String>,
     pub queued_events: u64,
     pub oldest_event_age_seconds: Option<u64>,
     pub dead_letters: u64,
@@ -81,6 +93,8 @@ pub struct Destination<'a> {
     pub servers: String,
     /// Such as `topic`, and its name, which may be a template.
     pub place: Option<(&'static str, &'a str)>,
+    /// Takes the events for which Kafka's topic template gives no usable topic.
+    pub fallback_topic: Option<&'a str>,
 }
 
 impl<'a> Destination<'a> {
@@ -100,7 +114,25 @@ impl<'a> Destination<'a> {
             Some(OutputKind::Stdout(_)) | None => ("the agent's standard output".into(), None),
         };
         let place = place.map(|(kind, name)| (kind, name.as_str()));
-        Self { servers, place }
+        let templated = output.kafka.as_ref().filter(|o| is_template(&o.topic));
+        Self {
+            servers,
+            place,
+            fallback_topic: templated.and_then(|o| o.fallback_topic.as_deref()),
+        }
+    }
+}
+
+impl fmt::Display for Destination<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.servers)?;
+        if let Some((kind, name)) = self.place {
+            write!(f, ", {kind} {name}")?;
+        }
+        if let Some(topic) = self.fallback_topic {
+            write!(f, ", fallbackTopic {topic}")?;
+        }
+        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use spoolship_crds::Output;
-use spoolship_crds::explain::OutputTrace;
+use spoolship_crds::explain::{Destination, OutputTrace};
 use spoolship_spool::inspect::Snapshot;
 use spoolship_spool::letters::Browser;
 use spoolship_spool::{Entry, LocalDisk};
@@ -28,10 +28,16 @@ pub struct Search {
 
 impl Search {
     pub fn new((namespace, pod): (&str, &str), outputs: &[Output]) -> Self {
-        let names = outputs.iter().map(|output| output.name.clone());
+        let traces = outputs.iter().map(|output| {
+            let trace = OutputTrace {
+                destination: Some(Destination::of(output).to_string()),
+                ..OutputTrace::default()
+            };
+            (output.name.clone(), trace)
+        });
         Self {
             folder_mark: format!("{namespace}_{pod}_"),
-            outputs: names.map(|name| (name, OutputTrace::default())).collect(),
+            outputs: traces.collect(),
             is_partial: false,
         }
     }

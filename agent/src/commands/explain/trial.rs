@@ -5,7 +5,9 @@ use std::io;
 
 use prometheus::core::GenericCounter;
 use prometheus::{IntCounterVec, Opts};
-use spoolship_crds::explain::{Destination, OutputTrial, Tally, Trial};
+use spoolship_crds::explain::{
+    Destination, OTHER_PLACES, OutputTrial, Tally, Trial, is_valid_topic,
+};
 use spoolship_crds::{Output, Processor, ProcessorKind, ShipperPipelineSpec};
 use spoolship_spool::Frame;
 
@@ -15,7 +17,6 @@ use crate::output::{Layout, Records, TemplateSpec};
 use crate::processor::Shaper;
 
 const MAX_PLACES: usize = 8;
-const OTHER_PLACES: &str = "(others)";
 const NO_PLACE: &str = "(a field of the template is missing)";
 
 /// Each frame with the indexes of its events that are still on their way.
@@ -55,9 +56,14 @@ fn try_output(
         shape(&mut events, shared, &output, "", |_| {})?;
         add(&mut trial.filtered, &step, before - count(&events));
     }
-    let place = Destination::of(output).place.map_or("", |(_, name)| name);
+    let destination = Destination::of(output);
+    let place = destination.place.map_or("", |(_, name)| name);
+    trial.fallback_topic = destination.fallback_topic.map(String::from);
     trial.unparsed = shape(&mut events, shared, output, place, |place| {
-        let place = place.unwrap_or(NO_PLACE);
+        let place = match destination.fallback_topic {
+            Some(_) => place.filter(|name| is_valid_topic(name)).unwrap_or(""),
+            None => place.unwrap_or(NO_PLACE),
+        };
         let has_room = trial.sent.len() < MAX_PLACES || trial.sent.contains_key(place);
         add(
             &mut trial.sent,

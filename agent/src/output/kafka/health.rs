@@ -1,11 +1,14 @@
 //! Says what is wrong while it matters. One broker's error is no news while the others deliver.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use spoolship_crds::explain::is_valid_topic;
+
 use super::job::Job;
 use super::shape::Shape;
-use super::topics::{Obstacle, is_valid_name};
+use super::topics::Obstacle;
 use crate::kafka::Access;
 use crate::logging::Throttle;
 use crate::monitoring::OutputStatus;
@@ -114,30 +117,35 @@ impl Health {
         ));
     }
 
-    /// Counts the job's records that the fallback has taken.
-    pub fn count_fallback(&mut self, job: &mut Job, shape: &Shape) {
-        job.refusals.sort_by_key(|refusal| refusal.index);
-        let was_refused = |index| {
-            job.refusals
-                .binary_search_by_key(index, |r| r.index)
-                .is_ok()
-        };
-        let (mut count, mut examples) = (0, [None; Obstacle::COUNT]);
-        for &(index, why) in job.diverted.iter().filter(|(index, _)| !was_refused(index)) {
-            count += 1;
-            examples[why as usize].get_or_insert((index, why));
+    /// Counts where the job's acknowledged records went, if a template names their topics.
+    pub fn count_by_topic(&mut self, job: &mut Job, shape: &Shape) {
+        if !shape.has_topic_template() {
+            return;
         }
-        self.status.fallback.inc_by(count);
-        for (index, why) in examples.into_iter().flatten() {
-            let record = job.records.iter().nth(index as usize);
-            let topic = record.and_then(|record| shape.own_topic(&record));
-            self.warn_of_fallback(topic, why, shape);
+        job.refusals.sort_by_key(|refusal| refusal.index);
+        let mut diverted = job.diverted.iter().peekable();
+        let mut counts = BTreeMap::<_, u64>::new();
+        for (index, record) in (0..job.next).zip(job.records.iter()) {
+            let obstacle = diverted
+                .next_if(|(at, _)| *at == index)
+                .map(|(_, why)| *why);
+            let refusal = job.refusals.binary_search_by_key(&index, |r| r.index);
+            if refusal.is_err() {
+                let topic = shape.own_topic(&record);
+                // Text that is no valid name may be an event's, and is not shown.
+                let topic = topic.filter(|name| obstacle.is_none() || is_valid_topic(name));
+                *counts.entry((topic, obstacle)).or_default() += 1;
+            }
+        }
+        for ((topic, obstacle), events) in counts {
+            match obstacle {
+                Some(why) => self.count_fallback(topic, why, events, shape),
+                None => (self.status).count_in_topic(topic.unwrap_or_default(), events),
+            }
         }
     }
 
-    fn warn_of_fallback(&mut self, topic: Option<&str>, why: Obstacle, shape: &Shape) {
-        // Any other text may be an event's.
-        let topic = topic.filter(|name| is_valid_name(name));
+    fn count_fallback(&mut self, topic: Option<&str>, why: Obstacle, events: u64, shape: &Shape) {
         let cause = match (topic, why) {
             (None, _) => "the template gives no valid topic name".to_owned(),
             (Some(topic), Obstacle::Missing) => format!("topic {topic} does not exist"),
@@ -146,9 +154,11 @@ impl Health {
             (Some(topic), Obstacle::RefusesRecords) => format!("topic {topic} refuses records"),
             (Some(_), Obstacle::TooMany) => "the template gives too many topics".to_owned(),
         };
+        let (status, fallback) = (&self.status, &shape.fixed_topic);
+        status.count_fallback(topic.unwrap_or_default(), events, fallback, &cause);
         self.fallback_warnings[why as usize].warn(format_args!(
-            "output {}: {cause}, so events go to fallbackTopic {}",
-            self.status.name, shape.fixed_topic
+            "output {}: {cause}, so events go to fallbackTopic {fallback}",
+            status.name
         ));
     }
 }

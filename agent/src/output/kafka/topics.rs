@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use spoolship_crds::explain::is_valid_topic;
+
 /// The names come from events. Beyond this many, new ones go to the fallback.
 const MAX_TOPICS: usize = 4096;
-const MAX_NAME_BYTES: usize = 249;
 const FORGET_AFTER: Duration = Duration::from_secs(300);
 /// A broker that creates topics on demand calls them missing until it has done so.
 const CREATION_TAKES: Duration = Duration::from_secs(3);
@@ -15,7 +16,7 @@ const LAST_RECHECK_AFTER: Duration = Duration::from_secs(30);
 const WRITE_RETEST_GAP: Duration = Duration::from_millis(500);
 
 /// Why a topic's events go to the fallback.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
     Missing,
     Forbidden,
@@ -83,11 +84,6 @@ pub struct Topics {
     forgotten: usize,
 }
 
-pub fn is_valid_name(name: &str) -> bool {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    name.len() <= MAX_NAME_BYTES && !matches!(name, "" | "." | "..") && name.bytes().all(is_legal)
-}
-
 impl Topics {
     pub fn new(now: Instant) -> Self {
         Self {
@@ -105,7 +101,7 @@ impl Topics {
             topic.last_seen_at = now;
             return false;
         }
-        if self.known.len() >= MAX_TOPICS || !is_valid_name(name) {
+        if self.known.len() >= MAX_TOPICS || !is_valid_topic(name) {
             return false;
         }
         let topic = Topic {
@@ -122,7 +118,7 @@ impl Topics {
 
     pub fn route(&self, name: &str, now: Instant) -> Route {
         let Some(topic) = self.known.get(name) else {
-            return Route::Fallback(match is_valid_name(name) {
+            return Route::Fallback(match is_valid_topic(name) {
                 true => Obstacle::TooMany,
                 false => Obstacle::Invalid,
             });

@@ -266,7 +266,7 @@ impl Worker {
         if job.refusals.len() < job.next as usize {
             self.router.doubt.note_delivery();
             self.health.note_delivery();
-            self.health.count_fallback(&mut job, &self.shape);
+            self.health.count_by_topic(&mut job, &self.shape);
             self.forget_trouble();
         }
         if !job.refusals.is_empty() {
