@@ -23,6 +23,7 @@ const MAX_ANSWER_BYTES: usize = 256 << 10;
 const MAX_ENTRIES: usize = 64;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_TEXT_BYTES: usize = 400;
+const MAX_LOST_SOURCES: usize = 10;
 
 static LARGE_ANSWERS: Semaphore = Semaphore::const_new(16);
 
@@ -93,6 +94,20 @@ fn trimmed(mut report: AgentReport) -> Result<AgentReport, String> {
     for text in outputs.chain(inputs).chain([&mut report.spool.blocked]) {
         *text = text.as_deref().map(plain);
     }
+    report.lost_sources.truncate(MAX_LOST_SOURCES);
+    report.lost_sources.shrink_to_fit();
+    for source in &mut report.lost_sources {
+        source.name = plain(&source.name);
+    }
+    // Only the plugin shows these, and it asks the agents itself.
+    for input in &mut report.inputs {
+        input.lagging = Vec::new();
+    }
+    for output in &mut report.outputs {
+        output.parse_failures.clear();
+        output.fallback = None;
+        output.topics.clear();
+    }
     Ok(report)
 }
 
@@ -109,6 +124,7 @@ fn plain(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
     use spoolship_crds::report::OutputReport;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::TcpListener;
@@ -146,6 +162,27 @@ mod tests {
         let report = answered(report("logs", 1, &"\x1b[2J".repeat(9000))).await;
         let error = report.unwrap().outputs.remove(0).last_error.unwrap();
         assert!(error.len() <= MAX_TEXT_BYTES && error.starts_with(" [2J [2J"));
+    }
+
+    #[tokio::test]
+    async fn lost_sources_are_bounded_and_what_only_the_plugin_shows_is_not_kept() {
+        let long = "\x1b[2J".repeat(200);
+        let mut answer: serde_json::Value = serde_json::from_str(&report("logs", 1, "")).unwrap();
+        answer["lostSources"] = vec![json!({"name": long, "bytes": 1}); 50].into();
+        let lagging = json!([{"name": long, "bytes": 1, "cause": "rateLimit"}]);
+        answer["inputs"] = json!([{"name": "in", "lagBytes": 1, "lagging": lagging}]);
+        let output = &mut answer["outputs"][0];
+        output["parseFailures"] = json!({&long: 1});
+        output["fallback"] = json!({"topic": long, "events": 1, "lastCause": long});
+        output["topics"] = json!({&long: {"events": 1}});
+
+        let mut report = answered(answer.to_string()).await.unwrap();
+        let sources = std::mem::take(&mut report.lost_sources);
+        assert_eq!(sources.len(), MAX_LOST_SOURCES);
+        for name in sources.iter().map(|source| &source.name) {
+            assert!(name.len() <= MAX_TEXT_BYTES && name.starts_with(" [2J [2J"));
+        }
+        assert!(!json!(report).to_string().contains("[2J"));
     }
 
     #[tokio::test]

@@ -1,7 +1,7 @@
 //! Adds up the agents' answers. A sum that lacks a node is a lower bound, and is never given as 0.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -9,7 +9,7 @@ use spoolship_crds::report::{AgentReport, OutputReport};
 use spoolship_crds::{Backlog, Columns, Figures, NodeBacklog, OutputBacklog};
 
 use super::{Sight, signed};
-use crate::fleet::{Agent, LastKnown, Phase, Reading, Role};
+use crate::fleet::{Agent, LastKnown, Member, Phase, Reading, Role};
 
 const MAX_OUTPUTS: usize = 32;
 const MAX_WORST_NODES: usize = 5;
@@ -18,10 +18,16 @@ const START_TIME: SignedDuration = SignedDuration::from_secs(60);
 
 /// Each node of a pipeline once, whatever number of pods it has.
 pub struct Survey<'a> {
-    pub reporting: BTreeMap<&'a str, &'a Reading>,
+    pub reporting: BTreeMap<&'a str, Answer<'a>>,
     pub silent: BTreeMap<&'a str, Silent<'a>>,
     /// The silent nodes, and those that should have a pod and are not known by name.
     pub unknown: usize,
+}
+
+/// A node's latest answer, and the pod that gave it.
+pub struct Answer<'a> {
+    pub pod: &'a Member,
+    pub reading: &'a Reading,
 }
 
 pub struct Silent<'a> {
@@ -32,20 +38,27 @@ pub struct Silent<'a> {
 
 impl<'a> Survey<'a> {
     pub fn new(sight: &'a Sight, desired: usize, now: Timestamp) -> Self {
-        let (mut reporting, mut silent) = (BTreeMap::new(), BTreeMap::new());
+        let mut reporting = BTreeMap::<_, Answer>::new();
+        let mut silent = BTreeMap::new();
         for (node, held) in sight.holders.iter() {
             silent.insert(node.as_str(), Silent::without_pod(held));
         }
-        let mut collecting = 0;
+        let mut collecting = BTreeSet::new();
         for agent in &sight.agents {
             let pod = &agent.pod;
             let is_done = pod.role == Role::Remove || pod.phase == Phase::Succeeded;
             let Some(node) = pod.node.as_deref().filter(|_| !is_done) else {
                 continue;
             };
-            collecting += usize::from(pod.role == Role::Collect);
+            if pod.role != Role::Drain {
+                collecting.insert(node);
+            }
             if let Some(reading) = agent.current_reading(now) {
-                reporting.insert(node, reading);
+                // After a handover, the last answer of the pod that had the spool is still recent.
+                let other = reporting.get(node);
+                if other.is_none_or(|other| other.reading.at <= reading.at) {
+                    reporting.insert(node, Answer { pod, reading });
+                }
             } else {
                 let held = silent.get(node).map(|node| node.last_known);
                 silent.insert(node, Silent::of(agent, held.unwrap_or_default(), now));
@@ -53,7 +66,7 @@ impl<'a> Survey<'a> {
         }
         silent.retain(|node, _| !reporting.contains_key(node));
         let podless = silent.values().filter(|node| node.why == NO_POD).count();
-        let unknown = silent.len() + desired.saturating_sub(collecting + podless);
+        let unknown = silent.len() + desired.saturating_sub(collecting.len() + podless);
         Self {
             reporting,
             silent,
@@ -64,14 +77,14 @@ impl<'a> Survey<'a> {
     pub fn reports(&self) -> impl Iterator<Item = (&'a str, &'a AgentReport)> {
         self.reporting
             .iter()
-            .map(|(node, reading)| (*node, &*reading.report))
+            .map(|(node, answer)| (*node, &*answer.reading.report))
     }
 
     pub fn backlog(&self, now: Timestamp) -> Backlog {
         let mut total = Total::new(self.unknown);
         self.reports()
             .for_each(|(_, report)| total.add(of_node(report)));
-        let oldest_answer = self.reporting.values().map(|reading| reading.at).min();
+        let oldest_answer = self.reporting.values().map(|it| it.reading.at).min();
         Backlog {
             gathered_time: Some(Time(oldest_answer.unwrap_or(now))),
             reporting_nodes: signed(self.reporting.len()),
@@ -125,7 +138,11 @@ impl<'a> Survey<'a> {
     /// Problems first, and among them the most at stake.
     fn worst_nodes(&self) -> Vec<NodeBacklog> {
         let reporting = self.reports().map(|(node, report)| {
-            let error = || report.outputs.iter().find_map(error_of);
+            let error = || {
+                let mut inputs = report.inputs.iter();
+                let of_output = report.outputs.iter().find_map(error_of);
+                of_output.or_else(|| inputs.find_map(|input| input.last_error.as_deref()))
+            };
             (
                 node,
                 true,

@@ -7,14 +7,15 @@ use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use spoolship_crds::report::AgentReport;
+use spoolship_crds::report::{AgentReport, LostSource};
 use spoolship_crds::{Loss, ShipperPipelineStatus};
 
 use super::backlog::Survey;
-use super::{DATA_LOST, Finding, condition, signed};
+use super::{DATA_LOST, Finding, condition, health, signed};
 
 const SHOWN_FOR: SignedDuration = SignedDuration::from_hours(1);
 const DROPPING_FOR: SignedDuration = SignedDuration::from_secs(60);
+const MAX_SOURCES: usize = 10;
 /// Somebody chose this, and was told the count.
 const PURGED: &str = "dead_letter_purged";
 
@@ -23,11 +24,23 @@ type Amount = [i64; 3];
 
 #[derive(Default)]
 pub struct Losses {
-    /// Each node's amount, and how many of its events were dropped for lack of room.
-    nodes: HashMap<String, (Amount, u64)>,
+    /// By node, since a spool's totals pass from pod to pod.
+    nodes: HashMap<String, NodeLosses>,
     total: Amount,
     latest: Option<(Timestamp, String)>,
     dropping: Option<(Timestamp, String)>,
+    /// The pods and files that have lost lines while DataLost has been true, the latest first.
+    sources: Vec<String>,
+    has_unannounced_sources: bool,
+}
+
+/// What a node last reported.
+#[derive(Default)]
+struct NodeLosses {
+    amount: Amount,
+    /// The events that were dropped for lack of room.
+    dropped: u64,
+    sources: Vec<LostSource>,
 }
 
 impl Losses {
@@ -42,25 +55,31 @@ impl Losses {
     }
 
     pub fn note(&mut self, words: String, now: Timestamp) {
+        if within(&self.latest, SHOWN_FOR, now).is_none() {
+            self.sources.clear();
+        }
         self.latest = Some((now, words));
     }
 
     pub fn follow(&mut self, survey: &Survey, now: Timestamp) {
-        let (mut grown, mut newcomer) = (None, None);
+        let (mut grown, mut newcomers) = (Vec::new(), Vec::new());
         for (node, report) in survey.reports() {
-            let (amount, dropped) = (amount(report), dropped(report));
+            let after = NodeLosses::of(report);
             let Some(before) = self.nodes.get_mut(node) else {
-                self.nodes.insert(node.into(), (amount, dropped));
-                newcomer = newcomer.or((amount != [0; 3]).then_some((node, report)));
+                if after.amount != [0; 3] {
+                    let sources = NodeLosses::default().changed_sources(report);
+                    newcomers.push((node, report, sources));
+                }
+                self.nodes.insert(node.into(), after);
                 continue;
             };
-            if exceeds(amount, before.0) {
-                grown = grown.or(Some((node, report)));
+            if exceeds(after.amount, before.amount) {
+                grown.push((node, report, before.changed_sources(report)));
             }
-            if dropped > before.1 {
+            if after.dropped > before.dropped {
                 self.dropping = Some((now, node.into()));
             }
-            *before = (amount, dropped);
+            *before = after;
         }
         let is_complete = survey.unknown == 0;
         // A node may be missing only because its pod is being replaced.
@@ -70,10 +89,16 @@ impl Losses {
             };
             self.nodes.retain(|node, _| is_known(node));
         }
-        let amounts = self.nodes.values().map(|(amount, _)| *amount);
+        let amounts = self.nodes.values().map(|node| node.amount);
         let sum = amounts.fold([0; 3], |sum, next| each(sum, next, i64::saturating_add));
-        if let Some((node, report)) = grown.or(newcomer.filter(|_| exceeds(sum, self.total))) {
-            self.note(describe(node, report), now);
+        if grown.is_empty() && exceeds(sum, self.total) {
+            grown = newcomers;
+        }
+        if let Some((node, report, _)) = grown.first() {
+            self.note(describe(node, report) + &health::one_of(grown.len()), now);
+            for (_, _, sources) in grown.iter().rev() {
+                sources.iter().rev().for_each(|name| self.add_source(name));
+            }
         }
         self.total = if is_complete {
             sum
@@ -83,8 +108,28 @@ impl Losses {
     }
 
     pub(super) fn finding(&self, now: Timestamp) -> Option<Finding> {
-        let words = within(&self.latest, SHOWN_FOR, now)?;
-        Some(Finding::new(true, "RecentLoss", words.into()))
+        let mut message = within(&self.latest, SHOWN_FOR, now)?.to_owned();
+        if !self.sources.is_empty() {
+            message += &format!("; the latest to lose lines: {}", self.sources.join(", "));
+        }
+        Some(Finding::new(true, "RecentLoss", message))
+    }
+
+    fn add_source(&mut self, name: &str) {
+        let known = self.sources.iter().position(|known| known == name);
+        self.has_unannounced_sources |= known.is_none();
+        let name = known.map_or_else(|| name.into(), |index| self.sources.remove(index));
+        self.sources.insert(0, name);
+        self.sources.truncate(MAX_SOURCES);
+    }
+
+    /// Whether the message names a source that no Event has named.
+    pub fn has_unannounced_sources(&self) -> bool {
+        self.has_unannounced_sources
+    }
+
+    pub fn mark_announced(&mut self) {
+        self.has_unannounced_sources = false;
     }
 
     pub fn dropping_node(&self, now: Timestamp) -> Option<&str> {
@@ -100,6 +145,30 @@ impl Losses {
             gaps,
             last_seen_time,
         })
+    }
+}
+
+impl NodeLosses {
+    fn of(report: &AgentReport) -> Self {
+        Self {
+            amount: amount(report),
+            dropped: dropped(report),
+            sources: report.lost_sources.clone(),
+        }
+    }
+
+    /// The sources that are new in `report`, or have lost more. A loss of another kind, such as
+    /// damage, is not put down to those of an earlier one.
+    fn changed_sources<'a>(&self, report: &'a AgentReport) -> Vec<&'a str> {
+        let sources = report.lost_sources.iter();
+        let changed = sources.filter(|source| !self.sources.contains(source));
+        let mut names = Vec::from_iter(changed.map(|source| source.name.as_str()));
+        // A further gap adds no bytes to its source, and only moves it to the front.
+        let [_, _, gaps] = self.amount;
+        if names.is_empty() && signed(report.gaps) > gaps {
+            names.extend(report.lost_sources.first().map(|it| it.name.as_str()));
+        }
+        names
     }
 }
 

@@ -1,6 +1,7 @@
 //! Works out a pipeline's status, and when it is worth writing. Time is passed in.
 
 mod backlog;
+mod delivery;
 mod health;
 mod loss;
 mod pace;
@@ -20,12 +21,23 @@ pub use tracker::{Sight, Tracker};
 const READY: &str = "Ready";
 const RECONCILING: &str = "Reconciling";
 const STALLED: &str = "Stalled";
+const DELIVERING: &str = "Delivering";
+const INPUT_FAILING: &str = "InputFailing";
 const OUTPUT_FAILING: &str = "OutputFailing";
 const SPOOL_FULL: &str = "SpoolFull";
+const SPOOL_CAPACITY_LOW: &str = "SpoolCapacityLow";
 const DATA_LOST: &str = "DataLost";
 const AGENTS_UNREACHABLE: &str = "AgentsUnreachable";
 const OF_THE_ROLLOUT: [&str; 3] = [READY, RECONCILING, STALLED];
-const OF_THE_AGENTS: [&str; 4] = [OUTPUT_FAILING, SPOOL_FULL, DATA_LOST, AGENTS_UNREACHABLE];
+/// The conditions that tell of trouble when they are true.
+const OF_THE_AGENTS: [&str; 6] = [
+    INPUT_FAILING,
+    OUTPUT_FAILING,
+    SPOOL_FULL,
+    SPOOL_CAPACITY_LOW,
+    DATA_LOST,
+    AGENTS_UNREACHABLE,
+];
 
 /// How far a reconcile got.
 pub enum Outcome {
@@ -65,11 +77,20 @@ pub fn stored(pipeline: &DynamicObject) -> ShipperPipelineStatus {
     let mut status =
         ShipperPipelineStatus::deserialize(&pipeline.data["status"]).unwrap_or_default();
     let mut all = std::mem::take(&mut status.conditions);
-    for kind in OF_THE_ROLLOUT.iter().chain(&OF_THE_AGENTS) {
-        let own = all.extract_if(.., |condition| condition.type_ == *kind);
+    for kind in kinds() {
+        let own = all.extract_if(.., |condition| condition.type_ == kind);
         status.conditions.extend(own);
     }
     status
+}
+
+/// The operator's conditions, in the order in which they are written.
+fn kinds() -> impl Iterator<Item = &'static str> {
+    (OF_THE_ROLLOUT.into_iter().chain([DELIVERING])).chain(OF_THE_AGENTS)
+}
+
+fn is_true(status: &ShipperPipelineStatus, kind: &str) -> bool {
+    condition(status, kind).is_some_and(|found| found.status == "True")
 }
 
 fn condition<'a>(status: &'a ShipperPipelineStatus, kind: &str) -> Option<&'a Condition> {

@@ -11,6 +11,8 @@ pub struct Pace {
     last_write: Timestamp,
     early_writes: Allowance,
     events: Allowance,
+    /// Apart from the others, which a long run of losses must not crowd out.
+    loss_events: Allowance,
 }
 
 /// A token bucket, kept as the time at which it is full again.
@@ -31,6 +33,7 @@ impl Default for Pace {
             last_write: Timestamp::UNIX_EPOCH,
             early_writes: allowance(15, 30),
             events: allowance(20, 120),
+            loss_events: allowance(5, 120),
         }
     }
 }
@@ -70,6 +73,10 @@ impl Pace {
 
     pub fn admits_event(&mut self, now: Timestamp) -> bool {
         self.events.take(now)
+    }
+
+    pub fn admits_loss_event(&mut self, now: Timestamp) -> bool {
+        self.loss_events.take(now)
     }
 }
 

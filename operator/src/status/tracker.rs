@@ -11,15 +11,16 @@ use kube::api::DynamicObject;
 use spoolship_crds::{Backlog, ShipperPipelineStatus};
 
 use super::backlog::Survey;
+use super::delivery::{self, Delivery};
 use super::loss::Losses;
 use super::pace::Pace;
 use super::rollout::{self, Rollout};
-use super::{DATA_LOST, Finding, OF_THE_AGENTS, OF_THE_ROLLOUT, Outcome, READY};
-use super::{condition, health, ready_at, shorten, stored};
+use super::{DATA_LOST, DELIVERING, OF_THE_AGENTS, READY, SPOOL_CAPACITY_LOW};
+use super::{Finding, Outcome, condition, health, is_true, kinds, ready_at, shorten, stored};
 use crate::controller::pipeline_resource;
 use crate::fleet::{Agent, Holders};
 
-const MAX_MESSAGE_BYTES: usize = 4096;
+const MAX_MESSAGE_BYTES: usize = 3072;
 /// How long a new operator waits for first answers before it calls a node unknown.
 const WARM_UP: SignedDuration = SignedDuration::from_secs(30);
 /// More than can be written during one reconcile.
@@ -50,6 +51,7 @@ pub struct Tracker {
     overwritten: VecDeque<Option<String>>,
     outcome: Outcome,
     rollout: Rollout,
+    delivery: Delivery,
     losses: Losses,
     pace: Pace,
     /// Until the agents have been asked, the stored figures stand, with their time.
@@ -66,6 +68,7 @@ impl Tracker {
             overwritten: VecDeque::new(),
             outcome: Outcome::Applied,
             rollout: Rollout::default(),
+            delivery: Delivery::default(),
             losses: Losses::resume(&stored),
             pace: Pace::default(),
             cold_since: Some(now),
@@ -95,6 +98,7 @@ impl Tracker {
         if !self.is_about(pipeline) {
             self.pipeline.metadata.generation = pipeline.metadata.generation;
             self.pace.spec_changed();
+            self.delivery = Delivery::default();
         }
         if !self
             .overwritten
@@ -105,6 +109,7 @@ impl Tracker {
         }
         self.outcome = outcome;
         self.rollout.follow(daemon_set, now);
+        self.delivery.follow(daemon_set);
     }
 
     /// The status to write now, if any.
@@ -132,25 +137,46 @@ impl Tracker {
         }
         let before = std::mem::replace(&mut self.stored, status);
         let all = (self.stored.conditions.iter()).filter_map(|after| news(&before, after));
-        all.filter(|_| self.pace.admits_event(now)).collect()
+        let mut all: Vec<_> = all.filter(|_| self.pace.admits_event(now)).collect();
+        // DataLost stays true for an hour, and the pods that lose lines meanwhile are news too.
+        if all.iter().any(|news| news.reason == DATA_LOST) {
+            self.losses.mark_announced();
+        } else if self.losses.has_unannounced_sources()
+            && let Some(lost) = condition(&self.stored, DATA_LOST).filter(|c| c.status == "True")
+            && self.pace.admits_loss_event(now)
+        {
+            self.losses.mark_announced();
+            all.push(warning(lost));
+        }
+        all
     }
 
     fn next(&mut self, sight: &Sight, now: Timestamp) -> ShipperPipelineStatus {
         let generation = self.pipeline.metadata.generation;
+        let is_warm = self.is_warm(sight, now);
         let of_the_rollout = rollout::findings(&self.outcome, || {
             let earlier = ready_at(&self.stored, generation);
             self.rollout.ready(earlier, self.stored.agents, sight, now)
         });
-        let (backlog, of_the_agents) = if self.is_warm(sight, now) {
-            let (backlog, findings) = self.gather(sight, now);
-            (backlog, findings.map(Some))
+        let delivering = condition(&self.stored, DELIVERING)
+            .filter(|stored| stored.observed_generation == generation);
+        let (backlog, delivering, of_the_agents) = if is_warm {
+            let survey = Survey::new(sight, self.desired_nodes().unwrap_or(0), now);
+            let delivering = (self.delivery).finding(&self.outcome, &survey, delivering, now);
+            let (backlog, findings) = self.gather(&survey, now);
+            (backlog, delivering, findings.map(Some))
         } else {
+            let delivering = delivering.is_none().then(delivery::not_asked_yet);
             let loss = |kind| self.losses.finding(now).filter(|_| kind == DATA_LOST);
-            (self.stored.backlog.clone(), OF_THE_AGENTS.map(loss))
+            (
+                self.stored.backlog.clone(),
+                delivering,
+                OF_THE_AGENTS.map(loss),
+            )
         };
-        let kinds = OF_THE_ROLLOUT.into_iter().chain(OF_THE_AGENTS);
-        let findings = of_the_rollout.map(Some).into_iter().chain(of_the_agents);
-        let conditions = kinds
+        let findings = of_the_rollout.map(Some).into_iter();
+        let findings = findings.chain([delivering]).chain(of_the_agents);
+        let conditions = kinds()
             .zip(findings)
             .filter_map(|(kind, finding)| match finding {
                 Some(finding) => Some(self.dated(kind, finding, now)),
@@ -175,34 +201,30 @@ impl Tracker {
         self.cold_since.is_none()
     }
 
-    /// The findings are in the order of [`OF_THE_AGENTS`].
-    fn gather(&mut self, sight: &Sight, now: Timestamp) -> (Option<Backlog>, [Finding; 4]) {
+    /// How many nodes should have an agent. `None` while that is unknown, or none should.
+    fn desired_nodes(&self) -> Option<usize> {
         let is_deleting = matches!(self.outcome, Outcome::Deleting { .. });
-        let desired = self
-            .rollout
-            .counts
-            .filter(|_| !is_deleting)
-            .map(|counts| counts.desired);
-        let survey = Survey::new(sight, desired.unwrap_or(0).max(0) as usize, now);
-        let loss = |losses: &Losses, otherwise| losses.finding(now).unwrap_or(otherwise);
-        if desired.is_none() && survey.reporting.is_empty() && survey.unknown == 0 {
-            let none = health::unknown("there are no agents to ask".into());
-            return (
-                None,
-                [
-                    none.clone(),
-                    none.clone(),
-                    loss(&self.losses, none.clone()),
-                    none,
-                ],
-            );
+        let counts = self.rollout.counts.filter(|_| !is_deleting)?;
+        Some(counts.desired.max(0) as usize)
+    }
+
+    /// The findings are in the order of [`OF_THE_AGENTS`].
+    fn gather(&mut self, survey: &Survey, now: Timestamp) -> (Option<Backlog>, [Finding; 6]) {
+        if self.desired_nodes().is_none() && survey.reporting.is_empty() && survey.unknown == 0 {
+            let finding = |kind| {
+                let loss = self.losses.finding(now).filter(|_| kind == DATA_LOST);
+                loss.unwrap_or_else(|| health::unknown("there are no agents to ask".into()))
+            };
+            return (None, OF_THE_AGENTS.map(finding));
         }
-        self.losses.follow(&survey, now);
+        self.losses.follow(survey, now);
         let findings = [
-            health::output_failing(&survey),
-            health::spool_full(&survey, self.losses.dropping_node(now)),
-            loss(&self.losses, health::all_clear(&survey)),
-            health::agents_unreachable(&survey),
+            health::input_failing(survey),
+            health::output_failing(survey),
+            health::spool_full(survey, self.losses.dropping_node(now)),
+            health::spool_capacity_low(survey, is_true(&self.stored, SPOOL_CAPACITY_LOW)),
+            (self.losses.finding(now)).unwrap_or_else(|| health::all_clear(survey)),
+            health::agents_unreachable(survey),
         ];
         (Some(survey.backlog(now)), findings)
     }
@@ -240,11 +262,14 @@ fn news(before: &ShipperPipelineStatus, after: &Condition) -> Option<News> {
             message,
         });
     }
-    let held = condition(before, kind).is_some_and(|before| before.status == "True");
-    let has_begun = OF_THE_AGENTS.contains(&kind) && after.status == "True" && !held;
-    has_begun.then(|| News {
+    let has_begun = after.status == "True" && !is_true(before, kind);
+    (has_begun && OF_THE_AGENTS.contains(&kind)).then(|| warning(after))
+}
+
+fn warning(condition: &Condition) -> News {
+    News {
         is_bad: true,
-        reason: kind.into(),
-        message,
-    })
+        reason: condition.type_.clone(),
+        message: condition.message.clone(),
+    }
 }

@@ -13,6 +13,8 @@ use crate::controller::pipeline_resource;
 use crate::fleet::{Agent, LastKnown, Member, Reading};
 
 mod argo;
+mod delivery;
+mod troubles;
 
 const START: i64 = 1_000_000;
 
@@ -48,6 +50,7 @@ struct Story {
     sight: Sight,
     second: i64,
     writes: usize,
+    /// Each as its reason and its message.
     events: Vec<String>,
 }
 
@@ -112,7 +115,10 @@ impl Story {
             let news = self
                 .tracker
                 .written(status, Some(self.writes.to_string()), now);
-            self.events.extend(news.into_iter().map(|news| news.reason));
+            let events = news
+                .iter()
+                .map(|it| format!("{} {}", it.reason, it.message));
+            self.events.extend(events);
         }
         self.sight.loss = None;
         self.pipeline.data["status"].clone()
