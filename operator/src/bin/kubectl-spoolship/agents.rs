@@ -6,12 +6,15 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::ResourceExt;
 use kube::api::ListParams;
 use spoolship_crds::ledger::Ledger;
+use spoolship_crds::report::AgentReport;
 use spoolship_crds::{AGENT_CONTAINER_NAME, PIPELINE_LABEL, ROLE_LABEL, node_of, role};
 
 use crate::cluster::Cluster;
 use crate::error::Error;
+use crate::report::Reports;
 
 const NAMESPACE_ADVICE: &str = "if the agents run elsewhere, give --agent-namespace";
+const WAITING: &str = "its agent is waiting for the spool, which another process holds";
 
 /// A node with a spool of the pipeline.
 pub struct Node {
@@ -43,15 +46,51 @@ impl Node {
         (self.pods.is_empty()).then(|| Error::Failed(self.absence.clone()))
     }
 
-    /// Tries each pod until one serves. Gives the error of the first.
+    /// The report of the agent that has the spool. During a rollout the node has a second one,
+    /// whose figures are empty.
+    pub async fn report(
+        &self,
+        ask: impl AsyncFn(&str) -> Result<AgentReport, Error>,
+    ) -> Result<(&AgentPod, AgentReport), Error> {
+        let (mut first_error, mut waiting) = (None, Vec::new());
+        for pod in &self.pods {
+            match ask(&pod.name).await {
+                Ok(report) if report.waiting => waiting.push(pod),
+                Ok(report) => return Ok((pod, report)),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        // The spool may have changed hands between two questions.
+        for &pod in &waiting {
+            if let Ok(report) = ask(&pod.name).await
+                && !report.waiting
+            {
+                return Ok((pod, report));
+            }
+        }
+        let failure = first_error.or_else(|| self.absence());
+        Err(failure.unwrap_or_else(|| Error::Failed(WAITING.into())))
+    }
+
+    /// Tries each pod until one serves, and gives the error of the first. The one that has the
+    /// spool goes first, since its manifest is the one in effect. A user who may not ask which
+    /// that is gets the likeliest.
     pub async fn through_a_pod<T>(
         &self,
+        cluster: &Cluster,
         attempt: impl AsyncFn(&AgentPod) -> Result<T, Error>,
-    ) -> Result<(&AgentPod, T), Error> {
+    ) -> Result<T, Error> {
+        let mut pods = Vec::from_iter(&self.pods);
+        if pods.len() > 1 {
+            let reports = Reports::new(cluster);
+            if let Ok((holder, _)) = self.report(async |pod| reports.of(pod).await).await {
+                pods.sort_by_key(|pod| pod.name != holder.name);
+            }
+        }
         let mut first_error = None;
-        for pod in &self.pods {
+        for pod in pods {
             match attempt(pod).await {
-                Ok(answer) => return Ok((pod, answer)),
+                Ok(answer) => return Ok(answer),
                 Err(error) => first_error.get_or_insert(error),
             };
         }
@@ -88,7 +127,7 @@ pub async fn select(
     pipeline: &str,
     only: Option<&str>,
 ) -> Result<Vec<Node>, Error> {
-    cluster.check_pipeline(pipeline).await?;
+    cluster.pipelines(Some(pipeline)).await?;
     let nodes = find(cluster, pipeline, only).await?;
     match nodes.is_empty() {
         true => Err(none_found(
@@ -116,7 +155,8 @@ pub async fn find(
 ) -> Result<Vec<Node>, Error> {
     let (api, mut nodes) = (cluster.api::<Pod>(), BTreeMap::new());
     let right = format!("{} ({NAMESPACE_ADVICE})", cluster.right("list pods"));
-    let labels = format!("{PIPELINE_LABEL}={pipeline},{ROLE_LABEL}!={}", role::REMOVE);
+    let no_agents = [role::REMOVE, role::PROTECT].join(",");
+    let labels = format!("{PIPELINE_LABEL}={pipeline},{ROLE_LABEL} notin ({no_agents})");
     let list = async |params: &ListParams| api.list(params).await;
     let keep = |pod: Pod| {
         if let Some(name) = node_of(&pod).filter(|_| !has_drained(&pod)) {
@@ -157,4 +197,46 @@ fn role_of(pod: &Pod) -> Option<&str> {
 fn has_drained(pod: &Pod) -> bool {
     let phase = pod.status.as_ref().and_then(|s| s.phase.as_deref());
     role_of(pod) == Some(role::DRAIN) && phase == Some("Succeeded")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    /// `answers` are given in turn, whichever pod is asked: whether it is waiting, or an error.
+    async fn holder(pods: &[&str], answers: &[Result<bool, &str>]) -> Result<String, String> {
+        let mut node = Node::without_pod("n");
+        node.pods.extend(pods.iter().map(|name| AgentPod {
+            name: (*name).into(),
+            is_draining: false,
+            is_ready: true,
+            is_terminating: false,
+        }));
+        let answers = RefCell::new(answers.iter());
+        let ask = async |_: &str| {
+            let answer = *answers.borrow_mut().next().expect("an answer");
+            let waiting = answer.map_err(|error| Error::Failed(error.into()))?;
+            Ok(AgentReport {
+                waiting,
+                ..AgentReport::default()
+            })
+        };
+        let found = node.report(ask).await.map_err(|error| error.to_string())?;
+        Ok(found.0.name.clone())
+    }
+
+    #[tokio::test]
+    async fn a_waiting_agents_report_is_never_the_nodes() {
+        let (waits, holds, fails) = (Ok(true), Ok(false), Err("no answer"));
+        let both = ["agent", "bridge"];
+        assert_eq!(holder(&both, &[waits, holds]).await, Ok("bridge".into()));
+        let handed_over = holder(&both, &[waits, fails, holds]).await;
+        assert_eq!(handed_over, Ok("agent".into()));
+        let silent = holder(&both, &[waits, fails, waits]).await;
+        assert_eq!(silent, Err("no answer".into()));
+        let alone = holder(&["agent"], &[waits, waits]).await;
+        assert_eq!(alone, Err(WAITING.into()));
+    }
 }

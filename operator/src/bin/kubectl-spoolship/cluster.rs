@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::api::ListParams;
+use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::core::PartialObjectMeta;
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use spoolship_crds::{PIPELINE_LABEL, ShipperPipeline};
 use tokio::time::timeout;
@@ -102,26 +102,24 @@ impl Cluster {
         }
     }
 
-    /// Reads only metadata, so that a spec newer than this program does no harm.
-    pub async fn pipeline_names(&self) -> Result<Vec<String>, Error> {
-        let (api, mut names) = (self.pipelines(), Vec::new());
-        let list = async |params: &ListParams| api.list_metadata(params).await;
-        let keep = |pipeline: PartialObjectMeta<_>| names.push(pipeline.name_any());
-        self.visit("list shipperpipelines", "", list, keep).await?;
-        Ok(names)
-    }
-
-    pub async fn check_pipeline(&self, name: &str) -> Result<(), Error> {
-        let api = self.pipelines();
-        let found = self.call("get shipperpipelines", api.get_metadata_opt(name));
-        found.await?.map(drop).ok_or_else(|| {
-            let advice = "`kubectl get shipperpipelines` lists them";
-            Error::Failed(format!("there is no pipeline named {name}; {advice}"))
-        })
-    }
-
-    pub fn pipelines(&self) -> Api<ShipperPipeline> {
-        Api::all(self.client.clone())
+    /// All pipelines, or the one of this name.
+    pub async fn pipelines(&self, name: Option<&str>) -> Result<Vec<DynamicObject>, Error> {
+        // Untyped, so that a spec that is newer than this program does no harm.
+        let resource = ApiResource::erase::<ShipperPipeline>(&());
+        let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
+        let mut objects = Vec::new();
+        if let Some(name) = name {
+            let found = self.call("get shipperpipelines", api.get_opt(name)).await?;
+            objects.push(found.ok_or_else(|| {
+                let advice = "`kubectl get shipperpipelines` lists them";
+                Error::Failed(format!("there is no pipeline named {name}; {advice}"))
+            })?);
+        } else {
+            let list = async |params: &ListParams| api.list(params).await;
+            let keep = |object| objects.push(object);
+            self.visit("list shipperpipelines", "", list, keep).await?;
+        }
+        Ok(objects)
     }
 
     /// Anyone can put the label on objects of their own, so several namespaces are not chosen from.

@@ -10,7 +10,7 @@ pub enum Error {
     Forbidden { right: String, words: String },
     #[error("{0}")]
     Failed(String),
-    /// Some nodes are missing from the result. Each cause names its nodes.
+    /// Some nodes are missing from the result. Each cause names its nodes, or its pipeline.
     #[error("{summary}")]
     Partial {
         summary: String,

@@ -73,7 +73,7 @@ impl<'a> Remote<'a> {
             let request = pods.exec(&pod.name, &invocation.0, &params);
             cluster.call(&right, request).await
         };
-        let (_, mut process) = node.through_a_pod(start).await?;
+        let mut process = node.through_a_pod(cluster, start).await?;
         Ok(Self {
             cluster,
             node,

@@ -9,7 +9,8 @@ use crate::agents::Node;
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::exec::{Invocation, Remote};
-use crate::text::{counted, print, printable};
+use crate::text::{counted, print};
+use crate::troubles::merged_errors;
 
 /// Each holds a connection of its own to the API server.
 const CONCURRENT_COMMANDS: usize = 32;
@@ -46,13 +47,11 @@ impl Misses {
         }
     }
 
-    /// Each cause with its nodes.
+    /// Each cause with its nodes. Errors that differ only in details are one cause.
     pub fn causes(&self) -> Vec<String> {
-        let line = |(error, nodes): (&Error, &BTreeSet<String>)| {
-            let nodes = Vec::from_iter(nodes.iter().map(String::as_str)).join(", ");
-            format!("{nodes}: {}", printable(&error.to_string(), 1000))
-        };
-        self.0.iter().map(line).collect()
+        let by_node = self.by_node();
+        let errors = by_node.iter().map(|(node, error)| (*node, "", &**error));
+        merged_errors(errors)
     }
 
     /// Each node with its cause.

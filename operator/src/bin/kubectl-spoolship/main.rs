@@ -12,6 +12,7 @@ mod explain;
 mod fan_out;
 mod proxy;
 mod report;
+mod spec_problem;
 mod status;
 mod text;
 mod troubles;

@@ -11,13 +11,13 @@ use std::path::Path;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::api::DynamicObject;
 use kube::{Api, ResourceExt};
 use serde::{Deserialize, Serialize};
 use spoolship_crds::explain::{ContainerTrace, Destination, PodTrace, Subject, Verdict};
 use spoolship_crds::report::AgentReport;
 use spoolship_crds::{
-    AGENT_CONFIG_DIR, AGENT_CONFIG_FILE, DEFAULT_POD_LOG_ROOT, ShipperPipeline, ShipperPipelineSpec,
+    AGENT_CONFIG_DIR, AGENT_CONFIG_FILE, DEFAULT_POD_LOG_ROOT, ShipperPipelineSpec,
 };
 
 use crate::agents::{self, Node};
@@ -27,6 +27,7 @@ use crate::error::Error;
 use crate::exec::{self, Invocation};
 use crate::fan_out::{Misses, on_each};
 use crate::report::Reports;
+use crate::spec_problem::SpecProblem;
 use crate::text::{print, safe_json};
 
 /// A static pod's log folder is named after this hash, not after its mirror's UID.
@@ -52,7 +53,8 @@ struct Explanation {
 struct PipelinePart {
     name: String,
     is_being_deleted: bool,
-    /// By container. Empty for a pod that no longer exists.
+    spec_problem: Option<SpecProblem>,
+    /// By container. Empty for a pod that no longer exists, and under an invalid spec.
     selection: BTreeMap<String, Verdict>,
     /// By output.
     destinations: BTreeMap<String, String>,
@@ -87,7 +89,7 @@ pub async fn run(cluster: &Cluster, args: &ExplainArgs) -> Result<(), Error> {
     let inquiry = Inquiry::begin(cluster, args).await?;
     let (mut pipelines, mut misses) = (Vec::new(), Misses::default());
     let mut unlisted = Ok(());
-    for object in pipeline_objects(cluster).await? {
+    for object in cluster.pipelines(None).await? {
         let (mut part, reads_files) = inquiry.read_spec(&object);
         let should_ask = reads_files && inquiry.may_have_logs();
         if should_ask && let Err(error) = inquiry.ask_nodes(&mut part, &mut misses).await {
@@ -124,18 +126,6 @@ pub async fn run(cluster: &Cluster, args: &ExplainArgs) -> Result<(), Error> {
     let Explanation { namespace, pod, .. } = explanation;
     let words = format!("there is no pod {namespace}/{pod}, and {rest}");
     Err(Error::Failed(words))
-}
-
-/// Untyped, so that one spec that this program cannot read hides no other.
-async fn pipeline_objects(cluster: &Cluster) -> Result<Vec<DynamicObject>, Error> {
-    let resource = ApiResource::erase::<ShipperPipeline>(&());
-    let (api, mut objects) = (Api::all_with(cluster.client.clone(), &resource), Vec::new());
-    let list = async |params: &ListParams| api.list(params).await;
-    let keep = |object| objects.push(object);
-    cluster
-        .visit("list shipperpipelines", "", list, keep)
-        .await?;
-    Ok(objects)
 }
 
 impl<'a> Inquiry<'a> {
@@ -188,8 +178,13 @@ impl<'a> Inquiry<'a> {
         let mut part = PipelinePart {
             name: object.name_any(),
             is_being_deleted: object.metadata.deletion_timestamp.is_some(),
+            spec_problem: SpecProblem::of(object),
             ..PipelinePart::default()
         };
+        // No agent runs an invalid spec, so only the agents can say what happens.
+        if matches!(part.spec_problem, Some(SpecProblem::InvalidSpec(_))) {
+            return (part, true);
+        }
         match ShipperPipelineSpec::deserialize(&object.data["spec"]) {
             Ok(spec) => {
                 part.selection = self.selection(&spec);
@@ -232,11 +227,15 @@ impl<'a> Inquiry<'a> {
         let manifest = format!("{AGENT_CONFIG_DIR}/{AGENT_CONFIG_FILE}");
         let pod = format!("{}/{}", self.namespace, self.name);
         let invocation = Invocation::new(&["explain", &manifest, &pod]);
-        let (trace, agent) = tokio::join!(
+        let (mut trace, agent) = tokio::join!(
             exec::report(self.cluster, node, &invocation),
-            node.through_a_pod(async |pod| self.reports.of(&pod.name).await)
+            node.report(async |pod| self.reports.of(pod).await)
         );
-        (trace, agent.map(|(_, report)| report))
+        let agent = agent.map(|(_, report)| report);
+        if let Ok(trace) = &mut trace {
+            confirm_topics(trace, agent.as_ref().ok());
+        }
+        (trace, agent)
     }
 
     fn selection(&self, spec: &ShipperPipelineSpec) -> BTreeMap<String, Verdict> {
@@ -273,20 +272,18 @@ impl<'a> Inquiry<'a> {
 }
 
 fn destinations(spec: &ShipperPipelineSpec) -> BTreeMap<String, String> {
-    let described = spec.outputs.iter().map(|output| {
-        let words = match Destination::of(output) {
-            Destination {
-                servers,
-                place: Some((kind, name)),
-            } => format!("{servers}, {kind} {name}"),
-            Destination {
-                servers,
-                place: None,
-            } => servers,
-        };
-        (output.name.clone(), words)
-    });
+    let outputs = spec.outputs.iter();
+    let described = outputs.map(|it| (it.name.clone(), Destination::of(it).to_string()));
     described.collect()
+}
+
+/// Leaves in each trial only the topics that the agent has seen take events.
+fn confirm_topics(trace: &mut PodTrace, agent: Option<&AgentReport>) {
+    let trials = trace.containers.iter_mut().flat_map(|it| &mut it.trial);
+    for trial in trials.flat_map(|trial| &mut trial.outputs) {
+        let mut outputs = agent.iter().flat_map(|agent| &agent.outputs);
+        trial.confirm_topics(outputs.find(|output| output.name == trial.name));
+    }
 }
 
 fn was_read(container: &ContainerTrace) -> bool {

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use spoolship_crds::report::LossReport;
+use spoolship_crds::report::{LossReport, LostSource, OutputReport};
 
 use super::*;
 
@@ -77,5 +77,77 @@ fn a_node_that_has_nothing_is_told_from_one_that_was_not_asked() {
         whole.pipelines[0].nodes.clear();
         whole.pipelines[0].nodes_asked = Some(count);
         assert_says(&whole, &[words]);
+    }
+}
+
+/// An agent whose input `in` and output `out` have these further fields.
+fn agent(input: Value, output: Value) -> AgentReport {
+    let with = |mut base: Value, more: Value| {
+        let fields = base.as_object_mut().expect("an object");
+        fields.extend(more.as_object().cloned().unwrap_or_default());
+        base
+    };
+    let input = with(json!({"name": "in", "lagBytes": 0}), input);
+    let output = with(
+        with(json!(OutputReport::default()), json!({"name": "out"})),
+        output,
+    );
+    let parts = json!({"inputs": [input], "outputs": [output]});
+    AgentReport::deserialize(with(json!(AgentReport::default()), parts)).expect("a report")
+}
+
+#[test]
+fn a_pods_own_lag_and_loss_are_shown_and_so_is_the_error_of_an_input_that_finds_no_log() {
+    let lagging = json!([
+        {"name": "shop/cart", "bytes": 2048, "cause": "rateLimit"},
+        {"name": "shop/other", "bytes": 1, "cause": "spoolFull"},
+    ]);
+    let input = json!({"lagging": lagging, "lastError": "no such root"});
+    let mut agent = agent(input, json!({}));
+    agent.lost_sources.push(LostSource {
+        name: "shop/cart".into(),
+        bytes: 70,
+    });
+    let mut whole = explanation(Some(json!({})), Some(agent));
+    (whole.namespace, whole.pod) = ("shop".into(), "cart".into());
+    let wanted = [
+        "shop/cart is 2.0KiB behind, because it writes more than the input's rateLimit",
+        "shop/cart lost 70B",
+        "Last error: no such root",
+    ];
+    assert_says(&whole, &wanted);
+    assert!(!view::text(&whole).contains("shop/other"));
+}
+
+#[test]
+fn only_the_agents_own_destination_and_confirmed_topics_are_named() {
+    let sent = json!({"to-good": 1, "to-gone": 2, "to-untried": 3});
+    let trial = json!({"outputs": [{"name": "out", "sent": sent, "fallbackTopic": "rest"}]});
+    let trace = json!({
+        "containers": [{"name": "app", "input": "in", "trial": trial}],
+        "outputs": [{"name": "out", "destination": "Kafka at old:9092"}],
+    });
+    let output = json!({
+        "topics": {"to-good": {"events": 1}, "to-gone": {"fallbackEvents": 2, "fallbackCause": "it is gone"}},
+        "fallback": {"topic": "rest", "events": 9, "lastCause": "it is gone"},
+        "parseFailures": {"processors[0].parseJson": 4},
+    });
+    let mut whole = explanation(Some(trace), Some(agent(json!({}), output)));
+    whole.pipelines[0].spec_problem = Some(SpecProblem::InvalidSpec("spec.x: wrong".into()));
+    let node = &mut whole.pipelines[0].nodes[0];
+    confirm_topics(node.trace.as_mut().expect("a trace"), node.agent.as_ref());
+    let wanted = [
+        "The spec is invalid, so any agents keep the last valid one: spec.x: wrong",
+        "Output out: Kafka at old:9092",
+        "1 for out: to-good",
+        "2 for out: the fallbackTopic rest, because it is gone",
+        "3 for out: no topic is known",
+        "9 events went to the fallbackTopic rest",
+        "processors[0].parseJson could not parse 4 events",
+    ];
+    assert_says(&whole, &wanted);
+    let text = view::text(&whole);
+    for unused in ["to-gone", "to-untried", "somewhere"] {
+        assert!(!text.contains(unused), "{text}");
     }
 }

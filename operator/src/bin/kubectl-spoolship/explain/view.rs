@@ -3,11 +3,11 @@
 use std::fmt::Display;
 
 use spoolship_crds::explain::{ContainerTrace, FileTrace, OutputTrace, Trial, Verdict};
-use spoolship_crds::report::AgentReport;
+use spoolship_crds::report::{AgentReport, OutputReport};
 
 use super::{Explanation, NodePart, PipelinePart, is_empty, was_read};
 use crate::text::{age, counted, printable, size};
-use crate::troubles::{losses, of_spool};
+use crate::troubles::{self, losses, of_spool};
 
 const MAX_LINE_CHARACTERS: usize = 1200;
 
@@ -50,6 +50,9 @@ impl Page {
         };
         self.0.push('\n');
         self.line(0, format_args!("Pipeline {}{deleted}", pipeline.name));
+        if let Some(problem) = &pipeline.spec_problem {
+            self.line(1, problem);
+        }
         if let Some(error) = &pipeline.error {
             self.line(1, format_args!("Unknown: {error}"));
         }
@@ -67,7 +70,7 @@ impl Page {
             self.absence(pipeline, whole);
         }
         for node in nodes {
-            self.node(node, pipeline, whole.node.as_ref() == Some(&node.name));
+            self.node(node, pipeline, whole);
         }
     }
 
@@ -100,13 +103,15 @@ impl Page {
         self.line(1, format_args!("Container {container} {words}"));
     }
 
-    fn node(&mut self, node: &NodePart, pipeline: &PipelinePart, is_own: bool) {
+    fn node(&mut self, node: &NodePart, pipeline: &PipelinePart, whole: &Explanation) {
+        let is_own = whole.node.as_ref() == Some(&node.name);
         self.line(1, format_args!("On {}", node.name));
         if let Some(error) = &node.error {
             self.line(2, format_args!("Not all is known: {error}"));
         }
         if let Some(agent) = &node.agent {
-            // Losses are not counted by pod, but they may be where its logs went.
+            self.lag_and_losses(agent, &format!("{}/{}", whole.namespace, whole.pod));
+            // Only the latest losses are known by pod, so the others may be where its logs went.
             for trouble in [of_spool(&agent.spool), losses(&agent.lost, agent.gaps)].concat() {
                 self.line(2, format_args!("For all pods of the node: {trouble}"));
             }
@@ -126,9 +131,31 @@ impl Page {
             if is_own && trace.is_some() && containers.iter().all(|it| it.name != *name) {
                 let why = "it has not started, or its logs are not under the input's root";
                 self.line(2, format_args!("Container {name} has no log: {why}"));
+                if let Verdict::Read(input) | Verdict::Unknown(input) = &pipeline.selection[name] {
+                    self.input_error(input, node.agent.as_ref());
+                }
             }
         }
         self.outputs(node, pipeline);
+    }
+
+    /// What the agent says of this pod, which it names as `namespace/name`.
+    fn lag_and_losses(&mut self, agent: &AgentReport, pod: &str) {
+        let lagging = agent.inputs.iter().flat_map(|input| &input.lagging);
+        for source in lagging.filter(|source| source.name == pod) {
+            self.line(2, troubles::lag(source));
+        }
+        for source in agent.lost_sources.iter().filter(|it| it.name == pod) {
+            self.line(2, troubles::lost_source(source));
+        }
+    }
+
+    fn input_error(&mut self, name: &str, agent: Option<&AgentReport>) {
+        let mut inputs = agent.iter().flat_map(|agent| &agent.inputs);
+        let input = inputs.find(|input| input.name == name);
+        if let Some(error) = input.and_then(|input| input.last_error.as_ref()) {
+            self.line(3, format_args!("Last error: {error}"));
+        }
     }
 
     fn outputs(&mut self, node: &NodePart, pipeline: &PipelinePart) {
@@ -139,22 +166,39 @@ impl Page {
             .map(|it| &it.name)
             .filter(|name| !pipeline.destinations.contains_key(*name));
         for name in pipeline.destinations.keys().chain(former) {
-            let destination = pipeline.destinations.get(name);
+            let traced = traced.clone().find(|output| output.name == *name);
+            // The agent may run an earlier spec, and its own manifest says where the events go.
+            let destination = traced.and_then(|output| output.destination.as_ref());
+            let destination = destination.or(pipeline.destinations.get(name));
             let destination = destination.map_or("no longer in the spec", String::as_str);
             self.line(2, format_args!("Output {name}: {destination}"));
             let mut reported = node.agent.iter().flat_map(|agent| &agent.outputs);
             let reported = reported.find(|output| output.name == *name);
-            match (trace, traced.clone().find(|output| output.name == *name)) {
+            match (trace, traced) {
                 (Some(trace), Some(output)) => self.backlog(output, trace.is_partial),
                 (Some(_), None) => self.line(3, "This agent does not have the output yet"),
                 (None, _) => self.line(3, "Queued: unknown"),
             }
             if let Some(output) = reported {
-                let error = output.last_error.as_deref().unwrap_or("none");
-                self.line(3, format_args!("Last error: {error}"));
+                self.output_report(output);
             } else if node.agent.is_none() {
                 self.line(3, "Last error: unknown");
             }
+        }
+    }
+
+    fn output_report(&mut self, output: &OutputReport) {
+        let error = output.last_error.as_deref().unwrap_or("none");
+        self.line(3, format_args!("Last error: {error}"));
+        let failures = output.parse_failures.iter();
+        let failures = failures.map(|(step, events)| troubles::parse_failure(step, *events));
+        for trouble in output
+            .fallback
+            .iter()
+            .map(troubles::fallback)
+            .chain(failures)
+        {
+            self.line(3, format_args!("For all pods of the node: {trouble}"));
         }
     }
 
@@ -172,10 +216,8 @@ impl Page {
                 "No input of this agent reads it now, or a selector waits for labels",
             );
         }
-        let mut inputs = agent.iter().flat_map(|agent| &agent.inputs);
-        let input = inputs.find(|input| Some(&input.name) == container.input.as_ref());
-        if let Some(error) = input.and_then(|input| input.last_error.as_ref()) {
-            self.line(3, format_args!("Last error: {error}"));
+        if let Some(input) = &container.input {
+            self.input_error(input, agent);
         }
         if let Some(trial) = &container.trial {
             self.trial(trial);

@@ -1,19 +1,23 @@
 //! `kubectl spoolship status`.
 
+mod notes;
 mod survey;
 mod view;
 
 use std::io::{self, IsTerminal};
 
 use futures::{StreamExt, stream};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 use serde_json::json;
 
-use crate::agents::{self, AgentPod, Node};
+use crate::agents::{self, Node};
 use crate::cli::{Format, StatusArgs};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::fan_out::Misses;
 use crate::report::Reports;
+use crate::spec_problem::SpecProblem;
 use crate::text::{print, safe_json};
 use survey::{NodeStatus, Survey};
 
@@ -49,16 +53,13 @@ async fn survey_all(
     args: &StatusArgs,
 ) -> Result<Vec<Survey>, Error> {
     let (only, mut pipelines) = (args.node.as_deref(), Vec::new());
-    if let Some(name) = &args.pipeline {
-        pipelines.push((name.clone(), agents::select(cluster, name, only).await?));
-    } else {
-        for name in cluster.pipeline_names().await? {
-            let nodes = agents::find(cluster, &name, only).await?;
-            pipelines.push((name, nodes));
-        }
-        if !pipelines.is_empty() && pipelines.iter().all(|(_, nodes)| nodes.is_empty()) {
-            return Err(agents::none_found(cluster, "any pipeline", only));
-        }
+    for object in cluster.pipelines(args.pipeline.as_deref()).await? {
+        let nodes = agents::find(cluster, &object.name_any(), only).await?;
+        pipelines.push((object, nodes));
+    }
+    if !pipelines.is_empty() && pipelines.iter().all(|(_, nodes)| nodes.is_empty()) {
+        let objects = pipelines.iter().map(|(object, _)| object);
+        return Err(no_agents(cluster, args, objects));
     }
     // All pipelines share one round, so that a dead node is waited for once.
     let numbered = pipelines.iter().enumerate();
@@ -72,12 +73,30 @@ async fn survey_all(
     }
     let surveys = pipelines.iter().zip(statuses);
     Ok(surveys
-        .map(|((name, _), nodes)| Survey::new(name, nodes))
+        .map(|((object, _), nodes)| Survey::new(&object.name_any(), SpecProblem::of(object), nodes))
         .collect())
 }
 
+/// A pipeline whose spec was never valid has no agents, and then that is the cause to name.
+fn no_agents<'a>(
+    cluster: &Cluster,
+    args: &StatusArgs,
+    pipelines: impl Iterator<Item = &'a DynamicObject>,
+) -> Error {
+    let whose = match &args.pipeline {
+        Some(name) => format!("the pipeline {name}"),
+        None => "any pipeline".into(),
+    };
+    let problems =
+        pipelines.filter_map(|it| Some(format!("{}: {}", it.name_any(), SpecProblem::of(it)?)));
+    Error::Partial {
+        summary: agents::none_found(cluster, &whose, args.node.as_deref()).to_string(),
+        causes: problems.collect(),
+    }
+}
+
 async fn ask(reports: &Reports<'_>, node: &Node) -> NodeStatus {
-    let answer = node.through_a_pod(async |pod: &AgentPod| reports.of(&pod.name).await);
+    let answer = node.report(async |pod| reports.of(pod).await);
     match answer.await {
         Ok((pod, report)) => NodeStatus::known(&node.name, &pod.name, pod.is_draining, report),
         Err(error) => NodeStatus::unknown(&node.name, &error),

@@ -3,14 +3,18 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use spoolship_crds::report::{AgentReport, InputReport, LossReport, SpoolReport};
+use spoolship_crds::report::{
+    AgentReport, FallbackReport, InputReport, LossReport, LostSource, SpoolReport,
+};
 
 use crate::error::Error;
+use crate::spec_problem::SpecProblem;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Survey {
     pub name: String,
+    pub spec_problem: Option<SpecProblem>,
     pub nodes: Vec<NodeStatus>,
     /// Over the nodes that answered, and so `None` unless all did.
     totals: Option<Vec<OutputFigures>>,
@@ -30,6 +34,7 @@ pub struct NodeStatus {
     pub spool: Option<SpoolReport>,
     pub lost: Option<BTreeMap<String, LossReport>>,
     pub gaps: Option<u64>,
+    pub lost_sources: Option<Vec<LostSource>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -50,15 +55,20 @@ pub struct OutputFigures {
     pub dead_letters: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<FallbackReport>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub parse_failures: BTreeMap<String, u64>,
 }
 
 impl Survey {
-    pub fn new(name: &str, mut nodes: Vec<NodeStatus>) -> Self {
+    pub fn new(name: &str, spec_problem: Option<SpecProblem>, mut nodes: Vec<NodeStatus>) -> Self {
         nodes.sort_by(|a, b| a.node.cmp(&b.node));
         let unknown = nodes.iter().filter(|status| status.outputs.is_none());
         let unknown_nodes: Vec<_> = unknown.map(|status| status.node.clone()).collect();
         Self {
             name: name.into(),
+            spec_problem,
             totals: unknown_nodes.is_empty().then(|| sum(&nodes)),
             unknown_nodes,
             nodes,
@@ -95,6 +105,8 @@ impl OutputFigures {
             oldest_event_age_seconds: Some(0.0),
             dead_letters: Some(0),
             last_error: None,
+            fallback: None,
+            parse_failures: BTreeMap::new(),
         }
     }
 }
@@ -117,6 +129,8 @@ impl NodeStatus {
             depth_bytes: output.depth_bytes,
             oldest_event_age_seconds: output.oldest_event_age_seconds,
             last_error: output.last_error,
+            fallback: output.fallback,
+            parse_failures: output.parse_failures,
         }));
         // What is left belongs to outputs that have left the spec.
         outputs.extend(
@@ -142,6 +156,7 @@ impl NodeStatus {
             spool: Some(report.spool),
             lost: Some(report.lost),
             gaps: Some(report.gaps),
+            lost_sources: Some(report.lost_sources),
         }
     }
 }

@@ -1,10 +1,8 @@
 //! The tables of `status`.
 
-use std::collections::BTreeMap;
-
+use super::notes;
 use super::survey::{NodeStatus, OutputFigures, Survey, sum};
 use crate::text::{Table, age, counted, printable, size};
-use crate::troubles::{losses, of_spool};
 
 const TITLES: [&str; 8] = [
     "NODE",
@@ -17,7 +15,7 @@ const TITLES: [&str; 8] = [
     "STATE",
 ];
 const UNKNOWN: &str = "unknown";
-const TROUBLE_WIDTH: usize = 500;
+const MAX_PROBLEM_CHARACTERS: usize = 5000;
 
 type Row = [String; TITLES.len()];
 
@@ -31,6 +29,10 @@ pub fn text(surveys: &[Survey]) -> String {
 fn pipeline(survey: &Survey) -> String {
     let nodes = counted(survey.nodes.len() as u64, "node");
     let mut text = format!("Pipeline {}, {nodes}\n", printable(&survey.name, 253));
+    if let Some(problem) = &survey.spec_problem {
+        text += &printable(&problem.to_string(), MAX_PROBLEM_CHARACTERS);
+        text.push('\n');
+    }
     if survey.nodes.is_empty() {
         return text;
     }
@@ -40,18 +42,9 @@ fn pipeline(survey: &Survey) -> String {
         row("TOTAL", total, survey.is_complete(), end)
     });
     text += &Table::new(TITLES).lines(survey.nodes.iter().flat_map(rows).chain(totals));
-    let mut nodes_by_trouble = BTreeMap::<_, Vec<_>>::new();
-    for status in &survey.nodes {
-        for trouble in troubles(status) {
-            let nodes = nodes_by_trouble.entry(printable(&trouble, TROUBLE_WIDTH));
-            nodes.or_default().push(printable(&status.node, 253));
-        }
-    }
-    if !nodes_by_trouble.is_empty() {
-        text.push('\n');
-    }
-    for (trouble, nodes) in nodes_by_trouble {
-        text += &format!("{}: {trouble}\n", nodes.join(", "));
+    let notes = notes::lines(&survey.nodes);
+    if !notes.is_empty() {
+        text += &format!("\n{}\n", notes.join("\n"));
     }
     text
 }
@@ -87,24 +80,6 @@ fn row(node: &str, output: &OutputFigures, is_complete: bool, [spool, state]: [S
     ]
 }
 
-/// What is wrong on a node that answered, in its agent's words.
-fn troubles(status: &NodeStatus) -> Vec<String> {
-    let mut troubles = Vec::new();
-    for output in status.outputs.iter().flatten() {
-        let error = output.last_error.iter();
-        troubles.extend(error.map(|error| format!("output {}: {error}", output.name)));
-    }
-    for input in status.inputs.iter().flatten() {
-        let error = input.last_error.iter();
-        troubles.extend(error.map(|error| format!("input {}: {error}", input.name)));
-    }
-    troubles.extend(status.spool.iter().flat_map(of_spool));
-    if let (Some(lost), Some(gaps)) = (&status.lost, status.gaps) {
-        troubles.extend(losses(lost, gaps));
-    }
-    troubles
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -112,6 +87,7 @@ mod tests {
 
     use super::*;
     use crate::error::Error;
+    use crate::spec_problem::SpecProblem;
 
     fn answered(node: &str, depth_events: u64, letters: Option<&[(&str, u64)]>) -> NodeStatus {
         let output = OutputReport {
@@ -142,6 +118,7 @@ mod tests {
         let former = answered("b", 70, Some(&[("kafka", 2), ("old", 4)]));
         let survey = Survey::new(
             "logs",
+            None,
             vec![former, answered("a", 5, Some(&[("kafka", 1)]))],
         );
         let expected = [
@@ -157,9 +134,20 @@ mod tests {
     }
 
     #[test]
+    fn an_invalid_spec_is_said_with_or_without_agents() {
+        for nodes in [vec![], vec![answered("a", 0, None)]] {
+            let problem = SpecProblem::InvalidSpec("spec.inputs[0]: wrong".into());
+            let survey = Survey::new("logs", Some(problem), nodes);
+            let said = "The spec is invalid, so any agents keep the last valid one: spec.inputs[0]";
+            assert!(pipeline(&survey).contains(said));
+            assert_eq!(json!(survey)["specProblem"]["reason"], "InvalidSpec");
+        }
+    }
+
+    #[test]
     fn unknown_is_never_zero() {
         let silent = NodeStatus::unknown("b", &Error::Failed("no answer".into()));
-        let survey = Survey::new("logs", vec![answered("a", 5, None), silent]);
+        let survey = Survey::new("logs", None, vec![answered("a", 5, None), silent]);
         let expected = [
             "a kafka 5 0B 5s unknown 0B/0B Running",
             "b - unknown unknown unknown unknown unknown Unknown",
