@@ -111,7 +111,7 @@ monitoring:
       enabled: true
       for: 5m
       severity: critical
-      # The share of spool.maxSize that counts as full.
+      # The share of the spool's capacity that counts as full.
       ratio: 0.9
     # A spool is predicted to fill, from its last 30 minutes.
     spoolFillingUp:
@@ -122,6 +122,11 @@ monitoring:
       withinSeconds: 7200
       # A spool whose oldest event is younger has no backlog, and is left out.
       backlogSeconds: 60
+    # An input reports an error, such as a missing root or a denied permission.
+    inputFailing:
+      enabled: true
+      for: 5m
+      severity: warning
     # An output has retried for 5 minutes and delivered nothing.
     outputFailing:
       enabled: true

@@ -11,6 +11,7 @@ monitoring:
     oldestEventTooOld: {for: 0s, seconds: 2}
     spoolFull: {for: 0s}
     spoolFillingUp: {for: 0s, backlogSeconds: 1}
+    inputFailing: {for: 0s}
     outputFailing: {for: 0s}
     deadLetters: {for: 0s}
     inputFallingBehind: {for: 0s, bytes: 100000}
