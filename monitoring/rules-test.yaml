@@ -71,6 +71,42 @@ tests:
               description: At its present rate, the spool of pipeline logs on a is full within 2h 0m 0s.
               runbook_url: docs/alerts.md#spoolshipspoolfillingup
 
+  - name: a backlog on a disk that others fill, but not a new pod's first samples
+    interval: 1m
+    input_series:
+      - {series: 'spoolship_queue_disk_bytes{pipeline="logs", node="a"}', values: 100x60}
+      - {series: 'spoolship_queue_capacity_bytes{pipeline="logs", node="a"}', values: 1000-10x60}
+      - {series: 'spoolship_queue_oldest_event_age_seconds{pipeline="logs", node="a"}', values: 600x60}
+      - {series: 'spoolship_queue_disk_bytes{pipeline="well", node="a", pod="old"}', values: 100x30 stale}
+      - {series: 'spoolship_queue_capacity_bytes{pipeline="well", node="a", pod="old"}', values: 1000x30 stale}
+      - {series: 'spoolship_queue_disk_bytes{pipeline="well", node="a", pod="new"}', values: _x31 100 120x30}
+      - {series: 'spoolship_queue_capacity_bytes{pipeline="well", node="a", pod="new"}', values: _x31 1000x30}
+      - {series: 'spoolship_queue_oldest_event_age_seconds{pipeline="well", node="a"}', values: 600x60}
+    promql_expr_test:
+      - expr: count by (pipeline) (count_over_time(ALERTS{alertname="SpoolshipSpoolFillingUp"}[1h]))
+        eval_time: 55m
+        exp_samples: [{labels: '{pipeline="logs"}', value: 2}]
+
+  - name: a lasting error of an input, but not a short one, and each node once
+    interval: 1m
+    input_series:
+      - {series: 'spoolship_input_failing{pipeline="logs", input="pods", node="a", pod="old"}', values: 1x5 stale}
+      - {series: 'spoolship_input_failing{pipeline="logs", input="pods", node="a", pod="bridge"}', values: _x5 1x4 0x5}
+      - {series: 'spoolship_input_failing{pipeline="logs", input="pods", node="b"}', values: 1x9 0x5}
+      - {series: 'spoolship_input_failing{pipeline="logs", input="pods", node="c"}', values: 0x15}
+      - {series: 'spoolship_input_failing{pipeline="well", input="pods", node="a"}', values: 1x3 0x12}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SpoolshipInputFailing}
+      - eval_time: 5m
+        alertname: SpoolshipInputFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, pipeline: logs, input: pods}
+            exp_annotations:
+              summary: An input cannot read.
+              description: Input pods of pipeline logs is failing on 2 node(s).
+              runbook_url: docs/alerts.md#spoolshipinputfailing
+      - {eval_time: 10m, alertname: SpoolshipInputFailing}
+
   - name: retries without deliveries, but not with them, nor an idle output
     interval: 1m
     input_series:
@@ -92,6 +128,22 @@ tests:
               summary: An output retries and delivers nothing.
               description: Output kafka of pipeline logs is failing on 2 node(s).
               runbook_url: docs/alerts.md#spoolshipoutputfailing
+
+  - name: retries that a rollout does not end, but not those that it does
+    interval: 1m
+    input_series:
+      - {series: 'spoolship_output_retries_total{pipeline="logs", output="kafka", node="a", pod="old"}', values: 0+9x3 stale}
+      - {series: 'spoolship_output_retries_total{pipeline="logs", output="kafka", node="a", pod="new"}', values: _x5 0+9x10}
+      - {series: 'spoolship_queue_depth_events{pipeline="logs", output="kafka", node="a", pod="new"}', values: _x5 60x10}
+      # The second agent delivered the backlog, and was never scraped.
+      - {series: 'spoolship_output_retries_total{pipeline="well", output="kafka", node="a", pod="old"}', values: 0+9x3 stale}
+      - {series: 'spoolship_output_retries_total{pipeline="well", output="kafka", node="a", pod="new"}', values: _x5 0x10}
+      - {series: 'spoolship_output_delivered_events_total{pipeline="well", output="kafka", node="a", pod="new"}', values: _x5 0x10}
+      - {series: 'spoolship_queue_depth_events{pipeline="well", output="kafka", node="a", pod="new"}', values: _x5 0x10}
+    promql_expr_test:
+      - expr: count by (pipeline) (ALERTS{alertstate="firing", alertname="SpoolshipOutputFailing"})
+        eval_time: 6m
+        exp_samples: [{labels: '{pipeline="logs"}', value: 1}]
 
   - name: dead letters until they are replayed, counted once if scraped twice
     interval: 1m
@@ -162,6 +214,39 @@ tests:
         exp_samples:
           - {labels: '{node="more-gaps", reason="gap"}', value: 1}
           - {labels: '{node="new-spool", reason="gap"}', value: 1}
+
+  - name: a rollout, whose series move to a second agent and back, with an overlap and a gap
+    interval: 1m
+    input_series:
+      - {series: 'spoolship_operator_leader', values: 1x60}
+      - {series: 'spoolship_operator_agents{pipeline="logs", state="desired"}', values: 1x60}
+      - {series: 'spoolship_operator_agents{pipeline="logs", state="ready"}', values: 1x20 0 1x40}
+      - {series: 'spoolship_queue_info{pipeline="logs", node="a", pod="old"}', values: 1x20 stale}
+      - {series: 'spoolship_queue_info{pipeline="logs", node="a", pod="bridge"}', values: _x20 1x2 stale}
+      - {series: 'spoolship_queue_info{pipeline="logs", node="a", pod="new"}', values: _x24 1x40}
+      - {series: 'spoolship_input_gaps_total{pipeline="logs", node="a", pod="old"}', values: 2x20 stale}
+      - {series: 'spoolship_input_gaps_total{pipeline="logs", node="a", pod="bridge"}', values: _x20 2x2 stale}
+      - {series: 'spoolship_input_gaps_total{pipeline="logs", node="a", pod="new"}', values: _x24 2x40}
+      - {series: 'spoolship_dead_letter_events{pipeline="logs", output="kafka", node="a", pod="old"}', values: 3x20 stale}
+      - {series: 'spoolship_dead_letter_events{pipeline="logs", output="kafka", node="a", pod="bridge"}', values: _x20 3x2 stale}
+      - {series: 'spoolship_dead_letter_events{pipeline="logs", output="kafka", node="a", pod="new"}', values: _x24 3x40}
+      # The same within the first 15 minutes of the records.
+      - {series: 'spoolship_input_gaps_total{pipeline="logs", node="b", pod="old"}', values: 2x4 stale}
+      - {series: 'spoolship_input_gaps_total{pipeline="logs", node="b", pod="bridge"}', values: _x4 2x2 stale}
+      - {series: 'spoolship_input_gaps_total{pipeline="logs", node="b", pod="new"}', values: _x8 2x55}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: SpoolshipDeadLetters
+        exp_alerts:
+          - exp_labels: {severity: warning, pipeline: logs, output: kafka}
+            exp_annotations:
+              summary: Rejected events wait for a replay.
+              description: Pipeline logs holds 3 dead letter(s) of output kafka.
+              runbook_url: docs/alerts.md#spoolshipdeadletters
+    promql_expr_test:
+      - expr: count by (alertname) (count_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 55m
+        exp_samples: [{labels: '{alertname="SpoolshipDeadLetters"}', value: 1}]
 
   - name: a spool given up by the leader, and then by a new one before its first scrape
     interval: 1m

@@ -82,6 +82,17 @@ groups:
         for: 5m
         labels:
           severity: warning
+      - alert: SpoolshipInputFailing
+        annotations:
+          description: Input {{ $labels.input }} of pipeline {{ $labels.pipeline }} is failing
+            on {{ $value }} node(s).
+          runbook_url: docs/alerts.md#spoolshipinputfailing
+          summary: An input cannot read.
+        expr: |
+          count by (pipeline, input) (max by (pipeline, input, node) (spoolship_input_failing) > 0)
+        for: 5m
+        labels:
+          severity: warning
       - alert: SpoolshipInputFallingBehind
         annotations:
           description: Input {{ $labels.input }} of pipeline {{ $labels.pipeline }} is falling
@@ -128,12 +139,19 @@ groups:
           summary: An output retries and delivers nothing.
         expr: |
           count by (pipeline, output) (
-            sum by (pipeline, output, node) (rate(spoolship_output_retries_total[5m])) > 0
+            sum by (pipeline, output, node) (
+              rate(spoolship_output_retries_total[5m]) and spoolship_output_retries_total
+              or rate(spoolship_output_retries_total[5m])
+                unless on (pipeline, output, node) spoolship_queue_depth_events == 0
+            ) > 0
             unless sum by (pipeline, output, node) (rate(spoolship_output_delivered_events_total[5m])) > 0
           )
         for: 5m
         labels:
           severity: warning
+      - expr: |
+          min by (pipeline, node) (spoolship_queue_capacity_bytes - spoolship_queue_disk_bytes)
+        record: spoolship:queue_free_bytes:min
       - alert: SpoolshipSpoolFillingUp
         annotations:
           description: At its present rate, the spool of pipeline {{ $labels.pipeline }}
@@ -141,9 +159,7 @@ groups:
           runbook_url: docs/alerts.md#spoolshipspoolfillingup
           summary: A spool is predicted to fill.
         expr: |
-          max by (pipeline, node) (
-            predict_linear(spoolship_queue_disk_bytes[30m], 7200) > spoolship_queue_capacity_bytes
-          )
+          predict_linear(spoolship:queue_free_bytes:min[30m], 7200) < 0
           and max by (pipeline, node) (spoolship_queue_oldest_event_age_seconds) > 60
         for: 10m
         labels:

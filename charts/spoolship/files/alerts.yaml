@@ -1,5 +1,6 @@
 # The alerts, under their keys in monitoring.alerts. ${NAME} is that alert's value NAME.
 # They use no label of the scrape but `node`, and leave out `pod`, which changes with every rollout.
+# During one, a node's series move to a second agent and back, and the agent that waits has none.
 
 oldestEventTooOld:
   # The age is NaN, and so unequal to itself, when the spool cannot be read.
@@ -14,7 +15,7 @@ oldestEventTooOld:
     {{ $value | humanizeDuration }}.
 
 spoolFull:
-  # A spool that drops never blocks, and one on a full disk blocks far below its capacity.
+  # A spool that drops never blocks, and one on a failing disk blocks far below its capacity.
   expr: |
     max by (pipeline, node) (
       spoolship_queue_disk_bytes / spoolship_queue_capacity_bytes >= ${ratio}
@@ -25,21 +26,38 @@ spoolFull:
     The spool of pipeline {{ $labels.pipeline }} on {{ $labels.node }} is full, or its disk is.
 
 spoolFillingUp:
+  # The room left shrinks when the spool grows, and when others fill its disk. It is recorded by
+  # node, so that a new pod's first samples are not taken for a trend.
   # A healthy spool also grows, until a segment is deleted, but its events are young.
+  records:
+    - record: spoolship:queue_free_bytes:min
+      expr: |
+        min by (pipeline, node) (spoolship_queue_capacity_bytes - spoolship_queue_disk_bytes)
   expr: |
-    max by (pipeline, node) (
-      predict_linear(spoolship_queue_disk_bytes[30m], ${withinSeconds}) > spoolship_queue_capacity_bytes
-    )
+    predict_linear(spoolship:queue_free_bytes:min[30m], ${withinSeconds}) < 0
     and max by (pipeline, node) (spoolship_queue_oldest_event_age_seconds) > ${backlogSeconds}
   summary: A spool is predicted to fill.
   description: >-
     At its present rate, the spool of pipeline {{ $labels.pipeline }} on {{ $labels.node }} is full
     within {{ ${withinSeconds} | humanizeDuration }}.
 
+inputFailing:
+  expr: |
+    count by (pipeline, input) (max by (pipeline, input, node) (spoolship_input_failing) > 0)
+  summary: An input cannot read.
+  description: >-
+    Input {{ $labels.input }} of pipeline {{ $labels.pipeline }} is failing on {{ $value }} node(s).
+
 outputFailing:
+  # A pod's successor may deliver the backlog before its first scrape, which no rate shows. So the
+  # retries of a pod that has gone count only until its node's queue is empty.
   expr: |
     count by (pipeline, output) (
-      sum by (pipeline, output, node) (rate(spoolship_output_retries_total[5m])) > 0
+      sum by (pipeline, output, node) (
+        rate(spoolship_output_retries_total[5m]) and spoolship_output_retries_total
+        or rate(spoolship_output_retries_total[5m])
+          unless on (pipeline, output, node) spoolship_queue_depth_events == 0
+      ) > 0
       unless sum by (pipeline, output, node) (rate(spoolship_output_delivered_events_total[5m])) > 0
     )
   summary: An output retries and delivers nothing.
