@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use spoolship_e2e::kafka::LAB_BROKER;
 use spoolship_e2e::lab::Lab;
 use spoolship_e2e::suite::Test;
 use spoolship_e2e::wait::wait_for;
@@ -9,10 +10,16 @@ use spoolship_e2e::wait::wait_for;
 use super::{DEAD_BROKER, Scene};
 use crate::operator::pipeline::Pipeline;
 
-pub const TESTS: &[Test] = &[(
-    "it_says_where_a_pods_logs_are",
-    it_says_where_a_pods_logs_are,
-)];
+pub const TESTS: &[Test] = &[
+    (
+        "it_says_where_a_pods_logs_are",
+        it_says_where_a_pods_logs_are,
+    ),
+    (
+        "fallbacks_and_an_invalid_spec_are_shown",
+        fallbacks_and_an_invalid_spec_are_shown,
+    ),
+];
 
 fn wait_for_words(lab: &Lab, pod: &str, wanted: &[&str]) -> Result<String> {
     wait_for("the explanation", || {
@@ -105,4 +112,33 @@ fn it_says_where_a_pods_logs_are(lab: &Lab) -> Result<()> {
     })?;
     let unknown = lab.try_plugin("explain shop/never")?;
     unknown.expect(1, &["there is no pod shop/never"]).map(drop)
+}
+
+fn fallbacks_and_an_invalid_spec_are_shown(lab: &Lab) -> Result<()> {
+    // The lines are not JSON, so the template's field is missing.
+    let kafka =
+        json!({"brokers": [LAB_BROKER], "topic": "to-%{json.team}", "fallbackTopic": "astray"});
+    let spec = json!({
+        "processors": [{"parseJson": {}}],
+        "outputs": [{"name": "kafka", "kafka": kafka}],
+    });
+    let mut scene = Scene::start(lab, "astray", LAB_BROKER, spec)?;
+    scene.write_everywhere(3)?;
+    scene.wait_for_lines([3, 3])?;
+    let inputs = json!([{"name": "etc", "files": {"paths": ["/etc/*.log"]}}]);
+    scene.pipeline.edit(json!({"inputs": inputs}))?;
+
+    let invalid = "The spec is invalid, so any agents keep the last valid one: spec.inputs[0]";
+    let fallback = "3 for kafka: the fallbackTopic astray, because the template gives no valid";
+    wait_for_words(lab, "shop/astray-node1", &[invalid, fallback])?;
+    wait_for("the totals of both nodes", || {
+        let said = lab.plugin("status astray")?.stdout;
+        let wanted = [
+            invalid,
+            "node1, node2: output kafka: 6 events went to the fallbackTopic astray",
+            "node1, node2: output kafka: processors[0].parseJson could not parse 6 events",
+        ];
+        ensure!(wanted.iter().all(|words| said.contains(words)), "{said}");
+        Ok(())
+    })
 }

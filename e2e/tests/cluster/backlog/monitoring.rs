@@ -15,6 +15,7 @@ use spoolship_e2e::wait::wait_for;
 use spoolship_e2e::{operator, quickstart};
 
 use super::DEAD_BROKER;
+use super::status::failing_inputs;
 use crate::Test;
 use crate::operator::pipeline::{IN_NAMESPACE, Pipeline};
 use rendered::{ANNOTATIONS_JOB, CHART, EVERYTHING, Rendered, items, selector_text};
@@ -85,6 +86,8 @@ fn watch_trouble(lab: &Lab) -> Result<()> {
     never_starts["agent"]["image"] = "localhost/none".into();
     never_starts["agent"]["imagePullPolicy"] = "Never".into();
     let _never_starts = Pipeline::create(lab, "never-starts", never_starts)?;
+    let unread = on_one_node(json!({"inputs": failing_inputs()}));
+    let _unread = Pipeline::create(lab, "unread", unread)?;
     write_more_than_a_spool(lab)?;
     wait_for_data(&prometheus, queries)?;
     lab.kubectl(&["delete", "shipperpipeline", "never-starts", "--wait=false"])?;

@@ -83,6 +83,11 @@ fn status_shows_each_node(lab: &Lab) -> Result<()> {
     ];
     ensure!(rows.iter().all(|row| has_row(&all, row)), "{all}");
     ensure!(all.contains(": output kafka: "), "{all}");
+    wait_for("the nodes' errors to be merged", || {
+        let said = lab.plugin("status seen")?.stdout;
+        ensure!(said.contains("node1, node2: output kafka: "), "{said}");
+        Ok(())
+    })?;
     let one = lab.plugin("status seen --node node2")?.stdout;
     ensure!(
         has_row(&one, "TOTAL kafka 50") && !one.contains("node1"),

@@ -20,6 +20,10 @@ pub const TESTS: &[Test] = &[
         a_full_spool_is_told_from_a_loss,
     ),
     (
+        "a_failing_input_and_a_small_disk_are_reported",
+        a_failing_input_and_a_small_disk_are_reported,
+    ),
+    (
         "broken_pipelines_delay_none_of_fifty",
         broken_pipelines_delay_none_of_fifty,
     ),
@@ -47,7 +51,7 @@ fn wait_for_row(lab: &Lab, queued: &str, letters: &str) -> Result<()> {
         let row = lab.kubectl(&["get", "shipperpipeline", NAME, "--no-headers"])?;
         let cells: Vec<_> = row.split_whitespace().collect();
         ensure!(
-            cells.len() == 10 && [cells[4], cells[5], cells[7]] == ["2", queued, letters],
+            cells.len() == 11 && [cells[4], cells[5], cells[7]] == ["2", queued, letters],
             "{row}"
         );
         Ok(())
@@ -63,6 +67,7 @@ fn figures_follow_an_outage(lab: &Lab) -> Result<()> {
     ensure!(backlog["outputs"][0]["queuedEvents"] == 60, "{backlog}");
     ensure!(backlog["worstNodes"][1]["queuedEvents"] == 30, "{backlog}");
     lab.wait_until_ready(NAME)?;
+    wait_for_condition(lab, "Delivering", "False", "(one of 2 nodes)")?;
 
     // The operator's questions to its own node do not pass the hub, so just one agent falls silent.
     lab.while_dropping(
@@ -77,6 +82,7 @@ fn figures_follow_an_outage(lab: &Lab) -> Result<()> {
     scene.wait_for_lines([30, 30])?;
     wait_for_row(lab, "0", "0")?;
     for kind in [
+        "InputFailing",
         "OutputFailing",
         "SpoolFull",
         "DataLost",
@@ -84,6 +90,12 @@ fn figures_follow_an_outage(lab: &Lab) -> Result<()> {
     ] {
         wait_for_condition(lab, kind, "False", "")?;
     }
+    // The agent that delivered the backlog may have been replaced before the operator asked it.
+    scene.write_everywhere(1)?;
+    let wait = ["wait", "--for=condition=Delivering", "--timeout=2m"];
+    lab.kubectl(&[&wait[..], &["shipperpipeline", NAME]].concat())?;
+    let row = lab.kubectl(&["get", "shipperpipeline", NAME, "--no-headers"])?;
+    ensure!(row.split_whitespace().nth(9) == Some("True"), "{row}");
     Ok(())
 }
 
@@ -106,6 +118,21 @@ fn a_full_spool_is_told_from_a_loss(lab: &Lab) -> Result<()> {
     wait_for_condition(lab, "DataLost", "True", "")?;
     pipeline.wait_for_event("Warning", "", "drop_oldest")?;
     Ok(fs::remove_dir_all(folder)?)
+}
+
+/// One input, whose broker does not exist.
+pub fn failing_inputs() -> Value {
+    let kafka = json!({"brokers": [DEAD_BROKER], "topics": ["unread"], "group": "unread"});
+    json!([{"name": "bus", "kafka": kafka}])
+}
+
+fn a_failing_input_and_a_small_disk_are_reported(lab: &Lab) -> Result<()> {
+    let spec = json!({"inputs": failing_inputs(), "spool": {"maxSize": "100Ti"}});
+    let pipeline = Pipeline::create(lab, NAME, spec)?;
+    wait_for_condition(lab, "InputFailing", "True", "input bus on node")?;
+    wait_for_condition(lab, "SpoolCapacityLow", "True", "spool.maxSize")?;
+    wait_for_condition(lab, "Delivering", "False", "no agent has had an event")?;
+    pipeline.wait_for_event("Warning", "InputFailing", "input bus on node")
 }
 
 fn broken_pipelines_delay_none_of_fifty(lab: &Lab) -> Result<()> {
