@@ -70,7 +70,7 @@ fn a_bad_spec_leaves_agents_alone(lab: &Lab) -> Result<()> {
     pipeline.wait_for_event("Warning", "InvalidSpec", "/etc")?;
     let table = lab.kubectl(&["get", "shipperpipeline", "bad", "--no-headers", "-owide"])?;
     let cells: Vec<_> = table.split_whitespace().collect();
-    let columns = [0, 1, 2, 3, 4, 10]
+    let columns = [0, 1, 2, 3, 4, 11]
         .into_iter()
         .filter_map(|n| cells.get(n).copied());
     ensure!(
