@@ -38,6 +38,9 @@ spec:
     - jsonPath: .status.backlog.gatheredTime
       name: Gathered
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Delivering")].status
+      name: Delivering
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -5501,7 +5504,7 @@ spec:
                           format: int64
                           type: integer
                         problem:
-                          description: Why it does not report, why its inputs are paused, or an output's error.
+                          description: Why it does not report, why its inputs are paused, or an output's or input's error.
                           type: string
                         queuedEvents:
                           description: Events that wait to be delivered. Absent if unknown.
@@ -5515,7 +5518,7 @@ spec:
                     type: array
                 type: object
               conditions:
-                description: Ready is true when every selected node runs an available agent with the current spec. The others are Reconciling, Stalled, OutputFailing, SpoolFull, DataLost and AgentsUnreachable.
+                description: Ready is true when every selected node runs an available agent with the current spec. Delivering is true when the required outputs acknowledge events under that spec. The others are Reconciling, Stalled, InputFailing, OutputFailing, SpoolFull, SpoolCapacityLow, DataLost and AgentsUnreachable.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
