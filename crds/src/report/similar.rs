@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 /// A number after one of these words is a status code, which names a cause and is no detail.
 const BEFORE_STATUS_CODE: [&str; 3] = ["HTTP", "status", "answered"];
+/// How remarks begin that some nodes have and others lack, such as `(after 2ms in state CONNECT)`.
+const REMARKS: [&str; 2] = ["(after ", "(and "];
 
 /// Errors that differ only in addresses, paths, counts or durations.
 #[derive(Debug, PartialEq, Eq)]
@@ -41,10 +43,12 @@ pub fn group_similar<'a, S: Ord + Clone>(
 
 /// Keeps the words that have no digit or slash, each without a plural's ending.
 fn without_details(error: &str) -> String {
-    let text = without_numeric_remarks(error);
+    // Further advice follows this on the nodes that have events waiting.
+    let cause = error.split("; also ").next().unwrap_or_default();
+    let text = without_remarks(cause);
     let (mut kept, mut previous) = (String::new(), "");
     for word in text.split_whitespace() {
-        let word = word.trim_matches([',', ';', ':', '.']);
+        let word = word.trim_matches([',', ';', ':', '.', '(', ')']);
         let is_detail = word.contains(|c: char| c.is_ascii_digit() || c == '/');
         if !word.is_empty() && (!is_detail || BEFORE_STATUS_CODE.contains(&previous)) {
             kept.extend([word.trim_end_matches('s'), " "]);
@@ -54,21 +58,18 @@ fn without_details(error: &str) -> String {
     kept
 }
 
-/// Removes each remark in parentheses that has a digit, such as `(after 2ms in state CONNECT)`.
-fn without_numeric_remarks(error: &str) -> String {
+/// Removes each remark in parentheses that only times or counts the error. Other parentheses stay,
+/// since they may hold its cause.
+fn without_remarks(error: &str) -> String {
     let mut kept = String::with_capacity(error.len());
-    // For each open parenthesis: where it is in `kept`, and whether a digit has followed it.
-    let mut open = Vec::new();
-    for character in error.chars() {
-        kept.push(character);
-        match (character, open.last_mut()) {
-            ('(', _) => open.push((kept.len() - 1, false)),
-            ('0'..='9', Some((_, has_digit))) => *has_digit = true,
-            (')', Some(_)) => {
-                if let Some((start, true)) = open.pop() {
-                    kept.truncate(start);
-                }
-            }
+    // How many parentheses are open within a remark.
+    let mut depth = 0_usize;
+    for (index, character) in error.char_indices() {
+        let is_remark = || REMARKS.iter().any(|it| error[index..].starts_with(it));
+        match character {
+            '(' if depth > 0 || is_remark() => depth += 1,
+            ')' if depth > 0 => depth -= 1,
+            _ if depth == 0 => kept.push(character),
             _ => {}
         }
     }
@@ -99,6 +100,10 @@ mod tests {
                 "cannot read 1 file: /a/b",
                 "cannot read 12 files: /c (and 11 more)",
             ),
+            (
+                "cannot reach Kafka (k:9092/1: refused (after 0ms in state CONNECT))",
+                "cannot reach Kafka (k:9092/2: refused); also check that each partition has a leader",
+            ),
         ] {
             assert_eq!(count_groups(one, other), 1, "{one}");
         }
@@ -111,6 +116,10 @@ mod tests {
             (
                 "http://a:9200 answered 502; x",
                 "http://a:9200 answered 503; x",
+            ),
+            (
+                "cannot reach Kafka (k:9092/1: Connection refused (after 0ms in state CONNECT))",
+                "cannot reach Kafka (k:9092/1: Failed to resolve (after 0ms in state CONNECT))",
             ),
             ("topic shop does not exist", "topic bank does not exist"),
             (") failed (é, timeout", ") failed (é, denied"),
