@@ -98,7 +98,12 @@ impl Writer {
             _ => return Ok(0),
         }
         if self.left.remove(path) != Some(found) {
-            repair(&file, lines)?;
+            if repair(&file, lines)? {
+                tracing::warn!(
+                    "{path:?} had zeros in place of text, as a power cut or a failing disk \
+                     leaves them; its intact lines are kept"
+                );
+            }
             sync_folders(path, found.identity.0)?;
         }
         let len = file.metadata()?.len();
