@@ -13,7 +13,8 @@ const DEFAULT_MAX_SIZE_BYTES: u64 = 1 << 30;
 const DEFAULT_FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 const DEFAULT_REMOVED_OUTPUT_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
 /// Kubelet evicts below 10% of the node's file system, and below 15% of the one that holds images.
-const DEFAULT_MIN_FREE_SPACE: FreeSpace = FreeSpace::Percent(15);
+/// The margin is for what a store may take however little is free, and for what others write.
+const DEFAULT_MIN_FREE_SPACE: FreeSpace = FreeSpace::PercentAndBytes(15, 256 << 20);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -30,8 +31,8 @@ pub struct SpoolSpec {
     /// and count them. Default: Block.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when_full: Option<WhenFull>,
-    /// The spool counts as full once the disk's free space is down to this size or percentage,
-    /// so that it does not make kubelet evict pods. Default: 15%.
+    /// The spool and the dead letters count as full once the disk's free space is down to this
+    /// size or percentage, so that they do not make kubelet evict pods. Default: 15% plus 256Mi.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), transform = rule(rules::MIN_FREE_SPACE))]
     pub min_free_space: Option<Quantity>,
@@ -87,6 +88,8 @@ impl SpoolSpec {
 pub enum FreeSpace {
     Bytes(u64),
     Percent(u8),
+    /// The sum of both, which only the default is.
+    PercentAndBytes(u8, u64),
 }
 
 impl FreeSpace {
@@ -103,4 +106,22 @@ pub enum WhenFull {
     Block,
     DropOldest,
     DropNewest,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_default_free_space_has_a_margin_and_no_object_stores_it() {
+        let mut spec = SpoolSpec::default();
+        let default = FreeSpace::PercentAndBytes(15, 256 << 20);
+        assert_eq!(spec.min_free_space(), default);
+        let schema = schemars::schema_for!(SpoolSpec);
+        let field = schema.pointer("/properties/minFreeSpace");
+        assert!(field.is_some_and(|field| field.get("default").is_none()));
+
+        spec.min_free_space = Some(Quantity("15%".into()));
+        assert_eq!(spec.min_free_space(), FreeSpace::Percent(15));
+    }
 }
