@@ -57,6 +57,14 @@ impl Loss {
     }
 }
 
+impl std::iter::Sum for Loss {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        let mut total = Self::default();
+        amounts.for_each(|amount| total.add(amount));
+        total
+    }
+}
+
 /// Everything lost over the spool's life, by reason.
 pub type Losses = BTreeMap<String, Loss>;
 

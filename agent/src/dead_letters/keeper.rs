@@ -19,6 +19,9 @@ const MAX_RECURRING_IDS: usize = 1 << 19;
 const FULL: &str = "the dead letters are full, so a rejected event waits in the spool; run \
     `spoolship dead-letters replay` or `purge`, or raise deadLetters.maxSize";
 
+const LOW_DISK: &str = "the disk's free space is down to spool.minFreeSpace, so a rejected event \
+    waits in the spool; run `spoolship dead-letters replay` or `purge`, or free some space";
+
 /// Gathers the ids that were stored just before a crash, and that the spool will offer again.
 pub(super) struct Recurring<'a>(HashMap<&'a str, (u64, VecDeque<EventId>)>);
 
@@ -99,6 +102,7 @@ impl Keeper {
         (self.kept).extend(group[..count].iter().map(|letter| letter.id));
         Err(match refusal {
             Refusal::Full => Failure::new(Fault::Other, FULL),
+            Refusal::MinFreeSpace => Failure::new(Fault::Other, LOW_DISK),
             Refusal::Failed(error) => cannot_keep(&error),
         })
     }

@@ -14,14 +14,15 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use spoolship_crds::{DeadLettersSpec, ShipperPipeline, WhenDeadLettersFull};
-use spoolship_spool::LocalDisk;
+use spoolship_crds::{DeadLettersSpec, ShipperPipeline, SpoolSpec, WhenDeadLettersFull};
 use spoolship_spool::letters::{Letter, Limits, Store, Usage};
+use spoolship_spool::{Disk, LocalDisk};
 
 use crate::error::Error;
 use crate::event::EventId;
 use crate::logging::counted;
 use crate::monitoring::lock;
+use crate::pipeline::min_free;
 
 pub use filter::Filter;
 pub use keeper::Keeper;
@@ -52,6 +53,8 @@ impl DeadLetters {
     pub fn new(manifest: Option<&ShipperPipeline>) -> Self {
         let default = DeadLettersSpec::default();
         let spec = manifest.map_or(&default, |manifest| &manifest.spec.dead_letters);
+        let default_spool = SpoolSpec::default();
+        let spool = manifest.map_or(&default_spool, |manifest| &manifest.spec.spool);
         let outputs = manifest.iter().flat_map(|manifest| &manifest.spec.outputs);
         let optional = outputs.filter(|output| !output.is_required());
         Self {
@@ -59,6 +62,7 @@ impl DeadLetters {
                 max_bytes: spec.max_size_bytes(),
                 drops_oldest: spec.when_full == Some(WhenDeadLettersFull::DropOldest),
                 optional_outputs: optional.map(|output| output.name.clone()).collect(),
+                min_free: min_free(spool),
             },
             store: Mutex::new(Err("the dead letters are still being opened".into())),
             usage: Mutex::default(),
@@ -72,7 +76,10 @@ impl DeadLetters {
     pub fn open(&self, disk: Arc<LocalDisk>, cursors: &HashMap<String, u64>) -> Result<(), Error> {
         let mut slot = lock(&self.store);
         let mut recurring = keeper::Recurring::new(cursors);
-        let mut store = Store::open(disk, self.limits.clone(), |letter| recurring.note(&letter))?;
+        let data_dir = disk.path().parent().filter(|path| *path != Path::new(""));
+        let parent = Arc::new(LocalDisk::existing(data_dir.unwrap_or(Path::new(".")))?);
+        let limits = self.limits.clone();
+        let mut store = Store::open(disk, parent, limits, |letter| recurring.note(&letter))?;
         if !store.note().is_empty() {
             // New letters must not join those of an interrupted replay.
             store.draw_line();
@@ -81,6 +88,22 @@ impl DeadLetters {
         *lock(&self.usage) = Some(store.usage());
         *slot = Ok(store);
         Ok(())
+    }
+
+    /// Counts the letters of deleted files, and logs those and the files that cannot be read.
+    fn check_files(&self) -> Result<(), Error> {
+        let checked = self.with(Store::check_files);
+        if let Ok(Some(loss)) = self.with(|store| Ok(store.take_missing())) {
+            let letters = count_in_words(loss.events);
+            tracing::warn!("lost {letters}, whose files were deleted or cut short");
+        }
+        checked?;
+        match self.usage().unwrap_or_default().read_errors.first() {
+            Some(error) => Err(Error::Incomplete(format!(
+                "{error}; its letters wait until it can be read, or are counted as lost if it is deleted"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// `None` until the store has been read.

@@ -136,6 +136,9 @@ impl Replay<'_> {
                 *targets.entry(target.to_owned()).or_default() += 1;
             }
         })?;
+        let read_errors = self.letters.usage().unwrap_or_default().read_errors;
+        let not_replayed = |error| format!("{error}; its letters were not replayed");
+        report.problems.extend(read_errors.iter().map(not_replayed));
         for (name, count) in targets {
             report.matched += count;
             let Some(spec) = self.manifest.spec.outputs.iter().find(|o| o.name == name) else {

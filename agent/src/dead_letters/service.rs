@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use spoolship_crds::ShipperPipeline;
 use spoolship_spool::LocalDisk;
+use spoolship_spool::letters::Usage;
 
 use super::count_in_words;
 use super::last_run::LastRun;
@@ -29,6 +30,7 @@ const LOCK_CHECK_INTERVAL: Timespec = Timespec {
     tv_sec: 1,
     tv_nsec: 0,
 };
+const FILE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// A usual store opens within this, so that its figures are there from the first scrape.
 const OPENING_PATIENCE: Duration = Duration::from_millis(500);
 /// For a client to send its request, and to take the answer.
@@ -69,7 +71,10 @@ impl Service {
             is_listening: AtomicBool::new(false),
         });
         if !service.folder.exists() {
-            *lock(&service.board.dead_letters.usage) = Some(Default::default());
+            *lock(&service.board.dead_letters.usage) = Some(Usage {
+                capacity_bytes: service.board.dead_letters.limits.max_bytes,
+                ..Usage::default()
+            });
         }
         let last_run = service.resumes.then(|| LastRun::of(settings));
         let (data_dir, own) = (settings.data_dir.clone(), service.clone());
@@ -138,10 +143,21 @@ impl Service {
                 "cannot make the socket, so a replay or purge needs the agent stopped: {error}"
             );
         }
+        let mut warnings = Throttle::default();
+        let mut check_files = || {
+            if let Err(error) = self.board.dead_letters.check_files() {
+                warnings.warn(format_args!("dead letters: {error}"));
+            }
+            Instant::now()
+        };
+        let mut checked_at = check_files();
         self.resume()?;
         self.has_tried_to_open.store(true, SeqCst);
         let mut clients = Vec::new();
-        while !disk.has_lost_lock() {
+        while !disk.has_lost_lock() && self.folder.exists() {
+            if checked_at.elapsed() >= FILE_CHECK_INTERVAL {
+                checked_at = check_files();
+            }
             match &listener {
                 Ok(listener) => self.accept(listener, &mut clients),
                 Err(_) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use spoolship_spool::letters::{Letter, Page};
 
-use crate::clock::now_ns;
+use crate::clock::steady_ns;
 use crate::event::{EventSet, Stored};
 
 /// As much as a frame of the spool holds.
@@ -33,7 +33,7 @@ impl LetterSet {
                 members: Vec::new(),
                 sources: Vec::new(),
                 size_bytes: 0,
-                read_at_ns: now_ns(),
+                read_at_ns: steady_ns(),
             };
             let mut sources = HashMap::new();
             while set.size_bytes < SET_BYTES

@@ -24,6 +24,8 @@ pub struct Kept {
 #[derive(Debug)]
 pub enum Refusal {
     Full,
+    /// The disk's free space is down to the minimum.
+    MinFreeSpace,
     Failed(Error),
 }
 
@@ -43,6 +45,17 @@ struct Plan {
 impl Store {
     /// Stores one output's letters, in order, with one sync for each segment that they go into.
     pub fn keep(&mut self, letters: &[Letter<'_>]) -> Kept {
+        let kept = self.keep_while_possible(letters);
+        if kept.count > 0 {
+            let taken = letters[..kept.count].iter().map(Letter::amount);
+            self.count.total.add(taken.sum());
+            // The letters are safe without it, and the next check of the files tries again.
+            let _ = self.save_count();
+        }
+        kept
+    }
+
+    fn keep_while_possible(&mut self, letters: &[Letter<'_>]) -> Kept {
         let (mut count, mut append_bytes) = (0, u64::MAX);
         while count < letters.len() {
             match self.keep_some(&letters[count..], append_bytes) {
@@ -81,7 +94,10 @@ impl Store {
         self.finish_chores()?;
         let is_optional = self.is_optional(letters[0].output);
         let budget = self.limits.budget_bytes();
-        let mut room = budget.saturating_sub(self.used_bytes());
+        self.check_last_segment();
+        let room_in_store = budget.saturating_sub(self.used_bytes());
+        let room_on_disk = self.room_on_disk()?;
+        let mut room = room_in_store.min(room_on_disk);
         if is_optional {
             room = room.min((budget / 2).saturating_sub(self.optional_bytes()));
         }
@@ -107,7 +123,31 @@ impl Store {
             Some(plan) if never_fits && self.segments.is_empty() => {
                 Ok(self.append(letters, &plan)?)
             }
+            _ if room_on_disk < room_in_store => Err(Refusal::MinFreeSpace),
             _ => Err(Refusal::Full),
+        }
+    }
+
+    /// How much the segments may grow before the disk's free space is down to the minimum.
+    fn room_on_disk(&self) -> Result<u64> {
+        let space = self.folder.space()?;
+        if self.limits.min_free.of(space.total_bytes) == 0 {
+            return Ok(u64::MAX);
+        }
+        // The allowance is not cut down to the free space, since the reserve may make room.
+        let allowance = self.limits.working_allowance().max(self.size_to_hold);
+        let allowance_left = allowance.saturating_sub(self.used_bytes());
+        Ok(self.limits.min_free.room(space, 0).max(allowance_left))
+    }
+
+    /// Keeps letters out of a last segment that has been deleted or cut short, or is unreadable.
+    fn check_last_segment(&mut self) {
+        let Some(last) = self.segments.last().filter(|last| last.is_sealed) else {
+            return;
+        };
+        let end = self.folder.read(&last.name.to_string(), last.len - 1, 1);
+        if !end.is_ok_and(|bytes| bytes.len() == 1) {
+            self.draw_line();
         }
     }
 
@@ -213,13 +253,14 @@ impl Store {
     }
 
     fn discard(&mut self, letters: &[Letter<'_>]) -> Result<usize> {
-        let mut loss = Loss::default();
-        letters.iter().for_each(|letter| loss.add(letter.amount()));
+        let loss: Loss = letters.iter().map(Letter::amount).sum();
         self.change_state(|state| add_loss(&mut state.losses, reason::NO_ROOM, loss))?;
         Ok(letters.len())
     }
 
     fn drop_oldest(&mut self) -> Result<()> {
+        // Others may have filled the disk, so the store holds its size rather than shrinking.
+        self.size_to_hold = self.size_to_hold.max(self.used_bytes());
         for held in &self.segments[0].held {
             add_loss(&mut self.state.losses, reason::DROP_OLDEST, held.amount);
         }

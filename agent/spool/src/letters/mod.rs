@@ -7,11 +7,13 @@
 //! - A letter that [`Store::keep`] has counted is durable, and no crash makes two of it.
 //! - A loss is recorded in its segment or in the state, never in both: one save of the state takes
 //!   over a segment's losses and retires its file.
+//! - The count beside the folder is never above what the files account for, unless some are gone.
 //! - What a failed operation left behind is cleared up before anything else is changed.
 //! - Removing letters needs no room in the store, and none on the disk.
 //! - Memory holds a summary of each segment, and the letters of one.
 
 mod browse;
+mod count;
 mod format;
 mod keep;
 mod remove;
@@ -21,7 +23,8 @@ mod store;
 
 use crate::Event;
 
-pub use browse::Browser;
+pub use browse::{Browser, stored_losses};
+pub use count::COUNT_FILES;
 pub use keep::{Kept, Refusal};
 pub use segment::Page;
 pub use store::{Limits, Store, Usage};
@@ -41,6 +44,7 @@ pub struct Letter<'a> {
 
 /// The reasons for which dead letters are lost. They are stored, so they never change.
 pub mod reason {
+    /// Their bytes were damaged, or their file was deleted.
     pub const DAMAGED: &str = "dead_letter_damaged";
     /// Pushed out of a full store by newer ones.
     pub const DROP_OLDEST: &str = "dead_letter_drop_oldest";

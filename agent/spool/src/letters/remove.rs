@@ -13,6 +13,8 @@ impl Store {
         let Some((index, page)) = self.read_to_change(number)? else {
             return Ok(());
         };
+        let delivered = page.letters().filter(&chosen);
+        self.lower_count(delivered.map(|letter| letter.amount()).sum())?;
         if page.letters().all(|letter| chosen(&letter)) {
             self.retire(index, None);
             return self.finish_chores();
@@ -26,8 +28,7 @@ impl Store {
         let Some((index, page)) = self.read_to_change(number)? else {
             return Ok(0);
         };
-        let mut loss = Loss::default();
-        (page.letters().filter(&chosen)).for_each(|letter| loss.add(letter.amount()));
+        let loss: Loss = page.letters().filter(&chosen).map(|l| l.amount()).sum();
         if loss.events == 0 {
             return Ok(0);
         }
@@ -43,6 +44,8 @@ impl Store {
             }
             Err(error) => return Err(error),
         }
+        // The next check of the files tries again.
+        let _ = self.save_count();
         Ok(loss.events)
     }
 
@@ -80,6 +83,7 @@ impl Store {
 
     fn read_to_change(&mut self, number: u64) -> Result<Option<(usize, Page)>> {
         self.finish_chores()?;
+        self.size_to_hold = 0;
         let index = (self.segments).binary_search_by_key(&number, |s| s.name.number);
         let read = |index| Ok((index, self.read_at(index)?));
         index.ok().map(read).transpose()

@@ -64,6 +64,28 @@ impl Segment {
         self.held.iter().map(|h| h.stored_bytes).sum::<u64>() + HEADER_LEN as u64
     }
 
+    /// The letters that it holds, or shows to be lost.
+    pub fn accounted(&self) -> Loss {
+        let held = self.held.iter().map(|held| held.amount);
+        held.chain([self.purged, self.damaged]).sum()
+    }
+
+    /// Reads the file. If it is gone, the letters that it held are counted as damaged.
+    pub fn read_or_lose(&mut self, folder: &Folder) -> Result<Page> {
+        match self.read(folder) {
+            Err(error) if error.is_not_found() => {}
+            result => return result,
+        }
+        let held = self.held.drain(..).map(|held| held.amount);
+        self.damaged.add(held.sum());
+        self.is_sealed = false;
+        Ok(Page {
+            number: self.name.number,
+            bytes: Vec::new(),
+            payloads: Vec::new(),
+        })
+    }
+
     pub fn add_losses_to(&self, losses: &mut Losses) {
         add_loss(losses, reason::PURGED, self.purged);
         add_loss(losses, reason::DAMAGED, self.damaged);

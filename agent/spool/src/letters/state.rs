@@ -11,7 +11,7 @@ pub(super) const STATE_FILE_BYTES: u64 = 4096;
 /// Letters outlive any one spool, so the record belongs to none.
 const NO_SPOOL_ID: u128 = 0;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct State {
     /// Those that no segment's file accounts for any longer.
     pub losses: Losses,
@@ -19,6 +19,8 @@ pub(super) struct State {
     /// The name of the last file whose losses were taken over. It may still exist.
     pub retired: String,
     pub note: Vec<u8>,
+    /// Whether the count beside the folder is kept up. A build that keeps none drops this flag.
+    pub is_counted: bool,
 }
 
 impl State {
@@ -28,6 +30,7 @@ impl State {
         out.put_varint(self.next_number);
         out.put_bytes(self.retired.as_bytes());
         out.put_bytes(&self.note);
+        out.push(self.is_counted.into());
         out
     }
 
@@ -38,6 +41,7 @@ impl State {
             next_number: take.varint()?,
             retired: take.text()?.to_owned(),
             note: take.bytes()?.to_vec(),
+            is_counted: take.u8() == Some(1),
         })
     }
 }
@@ -46,6 +50,8 @@ impl State {
 pub(super) struct Survey {
     pub files: Vec<FileInfo>,
     pub state: State,
+    /// Whether a build that keeps no count has used the store, and may have replayed letters.
+    pub count_is_stale: bool,
     pub twin: Twin,
     /// By ascending number.
     pub segments: Vec<Segment>,
@@ -60,7 +66,9 @@ impl Survey {
         let mut found = FoundTwin::read(folder, STATE, &folder.list()?)?;
         // Listed after the state, so that a retired file's successor is there while a writer works.
         let files = folder.list()?;
-        let state = found.decode(NO_SPOOL_ID, State::decode).unwrap_or_default();
+        let state = found.decode(NO_SPOOL_ID, State::decode);
+        let count_is_stale = state.as_ref().is_some_and(|state| !state.is_counted);
+        let state = state.unwrap_or_default();
         let (mut named, mut leftovers, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
         for file in &files {
             match Name::parse(&file.name) {
@@ -84,6 +92,7 @@ impl Survey {
         Ok(Self {
             files,
             state,
+            count_is_stale,
             twin: twin.with_min_file_bytes(STATE_FILE_BYTES),
             segments,
             leftovers,

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::count::{COUNT_FILES, Count};
 use super::format::{Appender, HEADER_LEN};
 use super::segment::{Page, Segment};
 use super::state::{STATE_FILE_BYTES, State, Survey};
 use super::{Letter, reason};
 use crate::disk::{Folder, allocated};
 use crate::twin::{STATE, Twin};
-use crate::{Disk, Loss, Losses, Result};
+use crate::{Disk, Error, Loss, Losses, MinFree, Result};
 
 const RESERVE: &str = "reserve";
 /// Leaves a state file room for the losses and a note.
@@ -23,6 +24,8 @@ pub struct Limits {
     pub drops_oldest: bool,
     /// Their letters together fill at most half of the store, and displace none.
     pub optional_outputs: Vec<String>,
+    /// The store is also full once the disk's free space is down to this.
+    pub min_free: MinFree,
 }
 
 impl Limits {
@@ -32,6 +35,11 @@ impl Limits {
 
     fn reserve_bytes(&self) -> u64 {
         allocated((self.max_bytes / 16).min(128 << 10))
+    }
+
+    /// What segments may take however little is free, so that some rejections stop no output.
+    pub(super) fn working_allowance(&self) -> u64 {
+        (self.max_bytes / 8).clamp(4 * self.segment_bytes(), 32 << 20)
     }
 
     /// What is left for segments, with room kept to rewrite one.
@@ -46,9 +54,13 @@ pub struct Usage {
     /// How many letters each output has. Those with none are left out.
     pub letters: BTreeMap<String, u64>,
     pub disk_bytes: u64,
+    /// What the store holds plus what the disk would still let it take, at most `max_bytes`.
+    pub capacity_bytes: u64,
     pub losses: Losses,
     /// Segments of a format version that this build cannot read.
     pub unknown_segments: usize,
+    /// The error of each segment that the device cannot read. Its letters are in no figure.
+    pub read_errors: Vec<String>,
 }
 
 /// What has been decided, and has to reach the disk before anything else changes.
@@ -65,9 +77,19 @@ pub struct Store {
     pub(super) folder: Folder,
     pub(super) limits: Limits,
     pub(super) state: State,
-    twin: Twin,
+    pub(super) twin: Twin,
+    /// The folder that holds the store's folder, and the count.
+    pub(super) parent: Folder,
+    pub(super) count: Count,
+    pub(super) count_twin: Twin,
     /// By ascending number.
     pub(super) segments: Vec<Segment>,
+    /// Segments that could not be read when the store was opened, or since. They are left alone.
+    pub(super) unreadable: Vec<(Segment, Error)>,
+    /// The size that dropping the oldest letters may keep the segments at, however little is free.
+    pub(super) size_to_hold: u64,
+    /// The letters of deleted or shortened files that have been counted and not reported.
+    pub(super) missing: Loss,
     /// Segments of a lower number take no more letters.
     pub(super) open_from: u64,
     /// Done from the last to the first.
@@ -88,8 +110,11 @@ impl Folder {
 
 impl Store {
     /// Reads the whole store, and shows each letter to `visit`, oldest first.
+    ///
+    /// `parent` is the folder above, where a count outlasts the deletion of the store's files.
     pub fn open(
         disk: Arc<dyn Disk>,
+        parent: Arc<dyn Disk>,
         limits: Limits,
         mut visit: impl FnMut(Letter<'_>),
     ) -> Result<Self> {
@@ -104,44 +129,79 @@ impl Store {
         }
         let survey = Survey::take(&folder)?;
         let reserve = survey.files.iter().find(|file| file.name == RESERVE);
+        let parent = Folder::new(parent);
+        for file in parent.list()? {
+            if COUNT_FILES.contains(&file.name.as_str()) {
+                parent.settle(&file.name)?;
+            }
+        }
+        let (mut count, count_twin) = Count::read(&parent)?;
+        if survey.count_is_stale {
+            count = Count::default();
+        }
+        let after_last = survey.segments.last().map_or(1, |s| s.name.number + 1);
         let mut store = Self {
             folder,
+            parent,
+            count,
+            count_twin,
             limits,
             state: survey.state,
             twin: survey.twin,
-            segments: survey.segments,
+            segments: Vec::new(),
+            unreadable: Vec::new(),
+            size_to_hold: 0,
+            missing: Loss::default(),
             open_from: 0,
             chores: survey.leftovers.into_iter().map(Chore::Remove).collect(),
             unknown: survey.unknown,
             reserve_len: reserve.map_or(0, |file| file.len),
         };
-        for index in 0..store.segments.len() {
-            store.recover(index)?.letters().for_each(&mut visit);
+        for mut segment in survey.segments {
+            match store.recover(&mut segment) {
+                Ok(page) => {
+                    page.letters().for_each(&mut visit);
+                    store.segments.push(segment);
+                }
+                Err(error) if error.is_device_error() => store.unreadable.push((segment, error)),
+                Err(error) => return Err(error),
+            }
         }
-        let after_last = store.segments.last().map_or(1, |s| s.name.number + 1);
+        store.count.restore(&mut store.state.losses);
         store.state.next_number = store.state.next_number.max(after_last);
-        if !store.chores.is_empty() {
+        if !store.chores.is_empty() || !store.state.is_counted {
             store.chores.push(Chore::SaveState);
         }
+        store.count_missing();
+        store.raise_count();
         // A full disk must not keep letters from being read. The next change tries again.
         let _ = store.twin.make_room(STATE_BODY_BYTES);
         let _ = store.rewrite_where(|s| !s.is_sealed || s.held.is_empty() || s.purged.events > 0);
+        let _ = store.save_count();
         store.restore_reserve();
         Ok(store)
     }
 
-    fn recover(&mut self, index: usize) -> Result<Page> {
-        let page = self.read_at(index)?;
-        if self.segments[index].is_sealed {
+    pub(super) fn recover(&self, segment: &mut Segment) -> Result<Page> {
+        let page = segment.read_or_lose(&self.folder)?;
+        if segment.is_sealed || page.size_bytes() == 0 {
             return Ok(page);
         }
-        self.folder.settle(&self.segments[index].name.to_string())?;
-        self.read_at(index)
+        self.folder.settle(&segment.name.to_string())?;
+        segment.read_or_lose(&self.folder)
     }
 
     pub fn usage(&self) -> Usage {
+        let used_bytes = self.used_bytes();
+        let disk_bytes = used_bytes + self.twin.disk_bytes() + allocated(self.reserve_len);
+        let allowance_left = self.limits.working_allowance().saturating_sub(used_bytes);
+        let space = self.folder.space();
+        let room = space.map_or(0, |space| self.limits.min_free.room(space, allowance_left));
+        let read_errors = self.unreadable.iter().map(|(_, error)| error.to_string());
         let mut usage = Usage {
-            disk_bytes: self.used_bytes() + self.twin.disk_bytes() + allocated(self.reserve_len),
+            disk_bytes,
+            capacity_bytes: disk_bytes.saturating_add(room).min(self.limits.max_bytes),
+            read_errors: read_errors.collect(),
             losses: self.state.losses.clone(),
             unknown_segments: self.unknown.len(),
             ..Usage::default()
@@ -163,8 +223,10 @@ impl Store {
     }
 
     pub(super) fn used_bytes(&self) -> u64 {
-        let segments = self.segments.iter().map(|segment| allocated(segment.len));
-        segments.chain(self.unknown.iter().copied()).sum()
+        let unreadable = self.unreadable.iter().map(|(segment, _)| segment);
+        let segments = self.segments.iter().chain(unreadable);
+        let sizes = segments.map(|segment| allocated(segment.len));
+        sizes.chain(self.unknown.iter().copied()).sum()
     }
 
     /// Returns a number below which are the segments of all present letters, and of no later one.
@@ -190,11 +252,7 @@ impl Store {
     }
 
     pub(super) fn read_at(&mut self, index: usize) -> Result<Page> {
-        let segment = &mut self.segments[index];
-        match segment.read(&self.folder) {
-            Err(error) if error.is_not_found() => Ok(segment.scan(Vec::new())),
-            result => result,
-        }
+        self.segments[index].read_or_lose(&self.folder)
     }
 
     /// What [`Self::set_note`] last stored.

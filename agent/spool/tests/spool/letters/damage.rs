@@ -18,7 +18,7 @@ fn a_flipped_byte_costs_at_most_its_letter_which_is_counted_once() {
         image.edit(file, |bytes| bytes[offset] ^= 1 << (offset % 8));
         let disk = SimDisk::new(image, 0);
         let check = |found: Letter<'_>| assert_eq!(found, letter(found.id[1]));
-        let mut store = Store::open(Arc::new(disk.clone()), limits(false), check).unwrap();
+        let mut store = open_and_visit(&disk, &limits(false), check);
         let present = stored(&disk);
         let missing = amount(numbers.into_iter().filter(|n| !present.contains(n)));
         assert!(missing.events <= 1, "offset {offset}");
@@ -53,7 +53,7 @@ fn a_segment_deleted_while_the_store_is_open_is_counted() {
 }
 
 #[test]
-fn either_copy_of_the_state_keeps_the_losses_and_no_letter_needs_one() {
+fn neither_the_losses_nor_a_letter_needs_the_state() {
     for damaged in [&["state.a"][..], &["state.b"], &["state.a", "state.b"]] {
         let (disk, mut store) = new_store(false);
         keep_all(&mut store, &letters(0..5));
@@ -62,7 +62,7 @@ fn either_copy_of_the_state_keeps_the_losses_and_no_letter_needs_one() {
             disk.state().image.edit(file, |bytes| bytes[60] ^= 1);
         }
         let purged = lost(&open(&disk, &limits(false)), reason::PURGED);
-        assert_eq!(purged == amount(0..2), damaged.len() == 1);
+        assert_eq!(purged, amount(0..2));
         assert_eq!(stored(&disk), [2, 3, 4]);
     }
 }
@@ -78,7 +78,7 @@ fn a_segment_of_an_unknown_version_is_left_alone_and_takes_its_room() {
     let disk = SimDisk::new(image, 0);
     let mut store = open(&disk, &limits(true));
     keep_all(&mut store, &letters(0..300));
-    assert!(disk.state().peak_file_bytes <= SMALLEST_STORE);
+    assert!(disk.state().peak_file_bytes <= SMALLEST_STORE + COUNT_BYTES);
     for number in segment_numbers(&store) {
         store.purge(number, |_| true).unwrap();
     }

@@ -30,8 +30,11 @@ fn a_few_survivors_do_not_keep_the_store_full() {
         store.remove(number, |l| l.id[1] % 8 != 0).unwrap();
     }
     keep_all(&mut store, &letters(500..530));
-    assert!(disk.state().peak_file_bytes <= SMALLEST_STORE);
-    assert_eq!(store.usage().disk_bytes, disk.image().file_bytes());
+    assert!(disk.state().peak_file_bytes <= SMALLEST_STORE + COUNT_BYTES);
+    assert_eq!(
+        store.usage().disk_bytes + COUNT_BYTES,
+        disk.image().file_bytes()
+    );
 }
 
 #[test]
@@ -121,4 +124,47 @@ fn a_full_disk_takes_a_few_letters_and_lets_all_go() {
     }
     assert_eq!(stored(&disk), Vec::from_iter((2..end).step_by(3)));
     assert_eq!(lost(&store, reason::PURGED), amount((0..end).step_by(3)));
+}
+
+const FLOOR_BYTES: u64 = 1 << 30;
+const ALLOWANCE_BYTES: u64 = 128 << 10;
+
+/// A store of 1 MiB, on a disk with so much free.
+fn low_on_space(drops_oldest: bool, free_bytes: u64) -> (SimDisk, Store) {
+    let disk = SimDisk::new(Image::empty(), 0);
+    let limits = Limits {
+        max_bytes: 8 * ALLOWANCE_BYTES,
+        min_free: MinFree::Bytes(FLOOR_BYTES),
+        ..limits(drops_oldest)
+    };
+    let store = open(&disk, &limits);
+    disk.state().image.leave_free(free_bytes);
+    (disk, store)
+}
+
+#[test]
+fn growth_stops_at_min_free_or_else_at_the_allowance() {
+    for (free_bytes, room) in [
+        (FLOOR_BYTES + (200 << 10), 200 << 10),
+        (FLOOR_BYTES / 2, ALLOWANCE_BYTES),
+    ] {
+        let (_, mut store) = low_on_space(false, free_bytes);
+        let before = store.usage();
+        assert_eq!(before.capacity_bytes, before.disk_bytes + room);
+        let refusal = store.keep(&letters(0..1000)).refusal;
+        assert!(matches!(refusal, Some(Refusal::MinFreeSpace)));
+        assert_eq!(store.usage().disk_bytes, before.capacity_bytes);
+    }
+}
+
+#[test]
+fn when_others_fill_the_disk_drop_oldest_holds_its_size() {
+    let (disk, mut store) = low_on_space(true, 2 * FLOOR_BYTES);
+    keep_all(&mut store, &letters(0..600));
+    let size = store.usage().disk_bytes;
+    disk.state().image.leave_free(FLOOR_BYTES / 2);
+    for first in (600..1400).step_by(20) {
+        keep_all(&mut store, &letters(first..first + 20));
+        assert!((size - (16 << 10)..=size).contains(&store.usage().disk_bytes));
+    }
 }

@@ -1,6 +1,7 @@
 //! The dead-letter store on a simulated disk.
 
 mod damage;
+mod deletion;
 mod limits;
 mod simulation;
 
@@ -8,11 +9,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use spoolship_spool::letters::{Browser, Kept, Letter, Limits, Store};
-use spoolship_spool::{Event, Loss};
+use spoolship_spool::{Event, Loss, MinFree};
 
 use crate::disk::{Image, SimDisk};
 
 const SMALLEST_STORE: u64 = 64 << 10;
+/// The count belongs in the folder above, and so is outside the store's bound.
+const COUNT_BYTES: u64 = 2 * 4096;
 static TEXT: [u8; 100_000] = [b'x'; 100_000];
 
 /// Everything about a letter follows from its number, so that any change to it shows.
@@ -51,11 +54,18 @@ fn limits(drops_oldest: bool) -> Limits {
         max_bytes: SMALLEST_STORE,
         drops_oldest,
         optional_outputs: vec!["optional".into()],
+        min_free: MinFree::Bytes(0),
     }
 }
 
 fn open(disk: &SimDisk, limits: &Limits) -> Store {
-    Store::open(Arc::new(disk.clone()), limits.clone(), |_| {}).unwrap()
+    open_and_visit(disk, limits, |_| {})
+}
+
+/// One simulated folder stands for the store's own and for the one above, so that both crash at once.
+fn open_and_visit(disk: &SimDisk, limits: &Limits, visit: impl FnMut(Letter<'_>)) -> Store {
+    let disk = Arc::new(disk.clone());
+    Store::open(disk.clone(), disk, limits.clone(), visit).unwrap()
 }
 
 fn new_store(drops_oldest: bool) -> (SimDisk, Store) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
-use spoolship_spool::letters::{Refusal, reason};
+use spoolship_spool::letters::{COUNT_FILES, Refusal, reason};
 
 use super::*;
 
@@ -34,16 +34,17 @@ struct Tally {
     full_disks: u64,
     doubtful_letters_kept: u64,
     dropped: u64,
+    deleted: u64,
 }
 
 /// Opens the store, as a start does, and returns it with its letters.
 fn recover(disk: &SimDisk, limits: &Limits) -> (Store, Numbers) {
     let mut present = Numbers::new();
-    let store = Store::open(Arc::new(disk.clone()), limits.clone(), |found| {
+    let store = open_and_visit(disk, limits, |found| {
         assert_eq!(found, letter(found.id[1]));
         assert!(present.insert(found.id[1]), "{} twice", found.id[1]);
     });
-    (store.unwrap(), present)
+    (store, present)
 }
 
 impl Model {
@@ -101,14 +102,16 @@ impl Life<'_> {
             6..9 => self.take_out(),
             _ => {
                 self.tally.failures += u64::from(self.store.compact_one().is_err());
+                self.tally.failures += u64::from(self.store.check_files().is_err());
                 self.model.clone()
             }
         });
         for image in &images {
-            assert!(image.file_bytes() <= SMALLEST_STORE);
+            assert!(image.file_bytes() <= SMALLEST_STORE + COUNT_BYTES);
             self.crash(image, &during);
         }
         self.crash(&disk.image(), &self.model.clone());
+        self.delete_files(disk.image());
         if self.rng.u8(..5) == 0 && !images.is_empty() {
             self.model = during;
             let image = images[self.rng.usize(..images.len())].clone();
@@ -131,6 +134,7 @@ impl Life<'_> {
         match refusal {
             None => assert_eq!(count, group.len()),
             Some(Refusal::Full) => self.tally.full_stores += 1,
+            Some(Refusal::MinFreeSpace) => panic!("no minimum was set"),
             Some(Refusal::Failed(error)) if error.is_disk_full() => self.tally.full_disks += 1,
             Some(Refusal::Failed(_)) => self.tally.failures += 1,
         }
@@ -180,6 +184,33 @@ impl Life<'_> {
         let mut model = model.clone();
         model.note_recovered(&present);
         self.cut_power(disk.image(), &model);
+    }
+
+    /// Deletes files of a stopped store. Wherever the next start is cut short, each letter that
+    /// went with them is counted once.
+    fn delete_files(&mut self, mut image: Image) {
+        image.capacity = Image::TOTAL_BYTES;
+        let disk = SimDisk::new(image, self.rng.u64(..));
+        let (store, before) = recover(&disk, &self.limits);
+        let mut image = disk.image();
+        for name in image.names() {
+            if !COUNT_FILES.contains(&name.as_str()) && self.rng.bool() {
+                image.delete(&name);
+            }
+        }
+        let disk = SimDisk::new(image, self.rng.u64(..));
+        let (_, steps) = disk.record(|| recover(&disk, &self.limits));
+        let cut_short = self.rng.choice(steps).unwrap();
+        for mut image in [cut_short, disk.image()] {
+            image.cut_power(&mut self.rng);
+            let (reopened, after) = recover(&SimDisk::new(image, 0), &self.limits);
+            let deleted = amount(&before - &after);
+            assert_eq!(lost(&reopened, reason::DAMAGED), deleted);
+            for reason in [reason::PURGED, reason::DROP_OLDEST] {
+                assert_eq!(lost(&reopened, reason), lost(&store, reason));
+            }
+            self.tally.deleted += deleted.events;
+        }
     }
 
     fn cut_power(&mut self, mut image: Image, model: &Model) {
@@ -242,6 +273,7 @@ fn every_crash_point_keeps_each_letter_once_or_counts_it() {
         tally.full_disks,
         tally.doubtful_letters_kept,
         tally.dropped,
+        tally.deleted,
     ];
     assert!(!cases.contains(&0), "a case never arose: {tally:?}");
 }
