@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::{Error, Result};
 
 /// File systems hand out space in blocks of about this size.
-const BLOCK_BYTES: u64 = 4096;
+pub(crate) const BLOCK_BYTES: u64 = 4096;
 
 /// A folder of files. Nothing is durable until it has been synced.
 pub trait Disk: Send + Sync {

@@ -10,6 +10,8 @@
 //! - A segment is removed only when both copies of the state and of the checkpoint are past it.
 //! - Nothing is appended to a segment after a failed write or sync, or after a restart.
 //! - Sequence numbers that no frame holds are counted as lost before a cursor passes them.
+//! - A commit is sealed before it is reported as stored, so damage to it is no torn tail.
+//! - A read error is never a loss: unreadable bytes are neither cut nor counted.
 //! - Only [`Spool`] writes to its folder, and all I/O goes through [`Disk`].
 
 mod batch;
@@ -28,6 +30,7 @@ mod progress;
 mod quarantine;
 mod reader;
 mod scan;
+mod seal;
 mod survey;
 mod twin;
 mod versions;

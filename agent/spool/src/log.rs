@@ -9,7 +9,7 @@ use crate::format::segment::SegmentName;
 use crate::mark::{Losses, Mark, Tail, add_loss};
 use crate::progress::{Progress, elapsed};
 use crate::reader::Walker;
-use crate::{Error, Notice, Result};
+use crate::{Error, Notice, Options, Result};
 
 /// Bounds the memory that a badly damaged spool can take. The counters are never cut short.
 const MAX_PENDING_REPORTS: usize = 1024;
@@ -51,6 +51,8 @@ pub(crate) struct Log {
     /// The disk use of everything but `segments`.
     pub other_bytes: u64,
     pub unreadable_segments: u64,
+    /// The latest time that the writer has been given, in this run or in one that left segments.
+    pub latest_time_ns: i64,
     pub notices: Vec<Notice>,
     pub to_quarantine: Vec<DamagedSpan>,
     damage_seen: BTreeSet<(u64, u64)>,
@@ -136,6 +138,20 @@ impl Shared {
     pub fn log(&self) -> MutexGuard<'_, Log> {
         self.log.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    /// What the spool holds plus what the disk would still let it take, at most `max_bytes`.
+    pub fn capacity_bytes(&self, options: &Options) -> u64 {
+        let (segment_bytes, other_bytes) = {
+            let log = self.log();
+            (log.segment_bytes(), log.other_bytes)
+        };
+        let allowance_left = options.working_allowance().saturating_sub(segment_bytes);
+        // A disk that cannot be measured takes no commit either.
+        let space = self.folder.space();
+        let room = space.map_or(0, |space| options.min_free.room(space, allowance_left));
+        room.saturating_add(segment_bytes + other_bytes)
+            .min(options.max_bytes)
+    }
 }
 
 /// What an output has yet to acknowledge.
@@ -150,9 +166,9 @@ pub struct Backlog {
 pub struct Usage {
     pub disk_bytes: u64,
     pub segments: u64,
-    /// Segments of an unknown version, or of another spool.
+    /// Segments of an unknown version, of another spool, or whose end a read error hides.
     pub unreadable_segments: u64,
-    /// Those of an unknown version that hold undelivered events.
+    /// Those of this spool that may hold undelivered events.
     pub withheld_segments: u64,
     /// Met since the spool was opened.
     pub damaged_frames: u64,
@@ -162,6 +178,7 @@ pub struct Usage {
 /// Reads a spool's figures from any thread.
 pub struct Monitor {
     shared: Arc<Shared>,
+    options: Options,
     /// For each output, a walker that waits just past its oldest frame, and what it found there.
     oldest: Mutex<HashMap<String, OldestFrame>>,
 }
@@ -173,9 +190,23 @@ struct OldestFrame {
 }
 
 impl Monitor {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        let oldest = Mutex::default();
-        Self { shared, oldest }
+    pub(crate) fn new(shared: Arc<Shared>, options: Options) -> Self {
+        Self {
+            shared,
+            options,
+            oldest: Mutex::default(),
+        }
+    }
+
+    /// What the spool can really hold now. It measures the disk's free space.
+    pub fn capacity_bytes(&self) -> u64 {
+        self.shared.capacity_bytes(&self.options)
+    }
+
+    /// The latest time that the spool has seen. Ages are right only if no later call gives an
+    /// earlier one, so the caller's clock must go on from here.
+    pub fn latest_time_ns(&self) -> i64 {
+        self.shared.log().latest_time_ns
     }
 
     pub fn backlog(&self, output: &str) -> Result<Backlog> {

@@ -32,6 +32,13 @@ pub enum Notice {
         file: String,
         cause: String,
     },
+    /// Reading a segment gave an I/O error while the spool was being opened.
+    UnreadableSegment {
+        file: String,
+        cause: String,
+        /// Whether its end could not be found, so that outputs pass it over in this run.
+        is_set_aside: bool,
+    },
     /// A segment of a format that this build cannot read.
     UnknownVersion {
         file: String,
@@ -79,6 +86,19 @@ impl fmt::Display for Notice {
                 ),
             },
             Self::UnreadableCopy { cause, .. } => write!(f, "{cause}; its twin is used"),
+            Self::UnreadableSegment {
+                cause,
+                is_set_aside: false,
+                ..
+            } => write!(
+                f,
+                "{cause}; collection goes on, and outputs wait there until it can be read"
+            ),
+            Self::UnreadableSegment { cause, .. } => write!(
+                f,
+                "{cause}; collection goes on, and the file is left for a start that can read it, \
+                 or for `spoolship spool repair --discard-unreadable`"
+            ),
             Self::UnknownVersion { file, version } => write!(
                 f,
                 "{file} has format version {version}, which this build cannot read; \

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use crate::Space;
+
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
 
@@ -16,6 +18,8 @@ pub enum WhenFull {
 pub enum MinFree {
     Bytes(u64),
     Percent(f64),
+    /// The sum of both.
+    PercentAndBytes(f64, u64),
 }
 
 impl MinFree {
@@ -23,7 +27,21 @@ impl MinFree {
         match self {
             Self::Bytes(bytes) => bytes,
             Self::Percent(percent) => (total_bytes as f64 * percent / 100.0) as u64,
+            Self::PercentAndBytes(percent, bytes) => {
+                Self::Percent(percent).of(total_bytes).saturating_add(bytes)
+            }
         }
+    }
+
+    /// How much a store may grow, if it may take `allowance_left` however little is free.
+    pub(crate) fn room(self, space: Space, allowance_left: u64) -> u64 {
+        // Some file systems, such as FUSE ones, report no size at all.
+        if space.total_bytes == 0 {
+            return u64::MAX;
+        }
+        let floor = self.of(space.total_bytes);
+        let spare = space.available_bytes.saturating_sub(floor);
+        spare.max(allowance_left.min(space.available_bytes))
     }
 }
 

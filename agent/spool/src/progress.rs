@@ -39,7 +39,7 @@ pub(crate) struct Progress {
     pub cursors: BTreeMap<String, Cursor>,
     /// Sorted, disjoint ranges that hold no readable event and are already accounted for.
     holes: Vec<(Mark, Mark)>,
-    /// By the number of a segment of an unknown version.
+    /// By the number of a segment that is set aside.
     pub set_aside: BTreeMap<u64, SetAside>,
     pub losses: Losses,
 }

@@ -2,13 +2,15 @@
 
 use memchr::memmem;
 
-use crate::Result;
-use crate::disk::Folder;
+use crate::disk::{BLOCK_BYTES, Folder};
 use crate::format::frame::{self, FrameHeader};
 use crate::format::segment::{self, SegmentName};
+use crate::{Error, Result};
 
 /// Large enough to hold many small frames, small enough to waste little beside a large one.
 const WINDOW_BYTES: u64 = 16 << 10;
+/// After this many, the rest of a file counts as unreadable, since each failure can take seconds.
+const MAX_FAILED_READS: u32 = 32;
 
 pub(crate) enum Item {
     /// A frame whose header is valid. Its payload has not been checked.
@@ -25,6 +27,10 @@ pub(crate) struct Scanner {
     pub offset: u64,
     window: Vec<u8>,
     window_offset: u64,
+    skips_unreadable: bool,
+    failed_reads: u32,
+    /// The first error that was skipped.
+    pub read_error: Option<Error>,
 }
 
 impl Scanner {
@@ -36,6 +42,19 @@ impl Scanner {
             offset: segment::HEADER_LEN,
             window: Vec::new(),
             window_offset: 0,
+            skips_unreadable: false,
+            failed_reads: 0,
+            read_error: None,
+        }
+    }
+
+    /// A scanner that sees zeros in place of blocks that the device cannot read.
+    ///
+    /// What it finds is intact, but what it misses is not lost if `read_error` is set.
+    pub fn skipping_unreadable(folder: &Folder, name: SegmentName) -> Self {
+        Self {
+            skips_unreadable: true,
+            ..Self::new(folder, name)
         }
     }
 
@@ -94,7 +113,7 @@ impl Scanner {
         let window_end = self.window_offset + self.window.len() as u64;
         if offset < self.window_offset || offset + len > window_end {
             let wanted = (len + frame::HEADER_LEN).max(WINDOW_BYTES).min(available);
-            self.window = match self.folder.read(&self.file, offset, wanted as usize) {
+            self.window = match self.read(offset, wanted) {
                 // A file that is gone reads as one that was cut short.
                 Err(error) if error.is_not_found() => Vec::new(),
                 result => result?,
@@ -103,5 +122,29 @@ impl Scanner {
         }
         let bytes = &self.window[(offset - self.window_offset) as usize..];
         Ok(&bytes[..bytes.len().min(len as usize)])
+    }
+
+    fn read(&mut self, offset: u64, len: u64) -> Result<Vec<u8>> {
+        if self.failed_reads < MAX_FAILED_READS {
+            match self.folder.read(&self.file, offset, len as usize) {
+                Err(error) if self.skips_unreadable && error.is_device_error() => {}
+                result => return result,
+            }
+        }
+        let mut bytes = vec![0; len as usize];
+        let mut done = 0;
+        while done < len && self.failed_reads < MAX_FAILED_READS {
+            let size = (BLOCK_BYTES - (offset + done) % BLOCK_BYTES).min(len - done);
+            match self.folder.read(&self.file, offset + done, size as usize) {
+                Ok(block) => bytes[done as usize..][..block.len()].copy_from_slice(&block),
+                Err(error) if error.is_device_error() => {
+                    self.failed_reads += 1;
+                    self.read_error.get_or_insert(error);
+                }
+                Err(error) => return Err(error),
+            }
+            done += size;
+        }
+        Ok(bytes)
     }
 }

@@ -1,4 +1,6 @@
-//! Lets cursors pass segments of an unknown version, and takes them back once those can be read.
+//! Lets cursors pass segments that are set aside, and takes them back once those can be read.
+//!
+//! Those are segments of an unknown version, and segments whose end a read error hides.
 
 use crate::Result;
 use crate::disk::Folder;
@@ -45,6 +47,13 @@ pub(crate) fn clear_of(first: Mark) -> Mark {
     first.advanced(1 << 36, 1 << 44)
 }
 
+/// Whether an earlier start went on without knowing where this segment's events end. `limit` is the
+/// sequence number that follows the segment.
+pub(crate) fn is_open_ended(log: &Log, found: &Found, limit: u64) -> bool {
+    let range = log.progress.set_aside.get(&found.name.number);
+    range.is_some_and(|range| range.open_ended) || limit == clear_of(found.first).sequence
+}
+
 /// `sealed` is the tail that the records gave.
 pub(crate) fn reconcile(
     folder: &Folder,
@@ -55,15 +64,14 @@ pub(crate) fn reconcile(
     take_back_readable(folder, log, found)?;
     let floor = log.progress.floor().unwrap_or_default();
     for (index, this) in found.iter().enumerate() {
-        let Some(first) = first_mark(log, this) else {
-            continue;
-        };
-        let next = found.get(index + 1).and_then(|next| first_mark(log, next));
-        let limit = next.unwrap_or(log.tail.mark);
+        let first = this.first;
+        let limit = found
+            .get(index + 1)
+            .map_or(log.tail.mark, |next| next.first);
         // Told from the marks alone, since a crash may come before the state has been saved.
         let jumped = limit.sequence == clear_of(first).sequence;
         let is_sealed = sealed.segment == this.name.number && sealed.mark < limit;
-        if this.unknown_version().is_some() {
+        if this.is_set_aside() {
             let until = match (jumped, is_sealed) {
                 (false, _) => limit,
                 (true, true) => sealed.mark,
@@ -94,7 +102,7 @@ fn take_back_readable(folder: &Folder, log: &mut Log, found: &[Found]) -> Result
     for (number, range) in log.progress.set_aside.clone() {
         let index = found.binary_search_by_key(&number, |found| found.name.number);
         let segment = index.ok().map(|index| &found[index]);
-        if segment.is_some_and(|segment| segment.unknown_version().is_some()) {
+        if segment.is_some_and(Found::is_set_aside) {
             continue;
         }
         log.progress.set_aside.remove(&number);
@@ -119,11 +127,6 @@ fn take_back_readable(folder: &Folder, log: &mut Log, found: &[Found]) -> Result
         cursor.mark = cursor.mark.min(oldest);
     }
     Ok(())
-}
-
-fn first_mark(log: &Log, found: &Found) -> Option<Mark> {
-    let placed = || log.segments.iter().find(|s| s.name == found.name);
-    (found.header.map(|header| header.first)).or_else(|| Some(placed()?.first))
 }
 
 fn last_mark(folder: &Folder, found: &Found) -> Result<Option<Mark>> {

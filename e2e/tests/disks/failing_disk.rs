@@ -56,7 +56,7 @@ pub fn unreadable_block() -> Result<()> {
     let volume = Volume::new(BTRFS)?;
     Pipeline::run(&volume.data_folder(), 1, json!({}), |pipeline| {
         pipeline.spool_more(&pipeline.agent.start()?, 14 * MIB)?;
-        // This saves a checkpoint. A start fails on an unreadable block that it has to replay.
+        // This saves a checkpoint, so that no unreadable position makes a start read lines again.
         pipeline.agent.spool(&["repair"])?;
         let segments = files::segments(&pipeline.agent.spool_folder())?;
         spoil_middle_block(&volume, &segments[0])?;

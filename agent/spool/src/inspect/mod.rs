@@ -10,7 +10,7 @@ use crate::ledger::Ledger;
 use crate::log::Shared;
 use crate::progress::Progress;
 use crate::survey::Survey;
-use crate::{Disk, Loss, Mark, Monitor, Notice, Reader, Result};
+use crate::{Disk, Loss, Mark, Monitor, Notice, Options, Reader, Result};
 
 pub use repair::{discard_unreadable_blocks, repair};
 pub use verify::{Findings, verify};
@@ -98,7 +98,12 @@ impl Snapshot {
     }
 
     pub fn monitor(&self) -> Monitor {
-        Monitor::new(self.shared.clone())
+        Monitor::new(self.shared.clone(), Options::new(u64::MAX, Vec::new()))
+    }
+
+    /// What the spool could hold now under these options, which its files do not record.
+    pub fn capacity_bytes(&self, options: &Options) -> u64 {
+        self.shared.capacity_bytes(options)
     }
 
     /// What the output has not acknowledged, or with `None` what any output has not.

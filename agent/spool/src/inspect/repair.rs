@@ -5,7 +5,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Findings, verify};
-use crate::disk::{File, Folder};
+use crate::disk::{BLOCK_BYTES, File, Folder};
 use crate::format::FORMAT_VERSION;
 use crate::format::frame::{self, Contents, FrameHeader, Section};
 use crate::format::segment::SegmentHeader;
@@ -15,7 +15,6 @@ use crate::survey::{Survey, segment_names};
 use crate::{Disk, Mark, Notice, Options, Result, Spool};
 
 const LARGEST_FILLER_BYTES: u64 = 1 << 20;
-const BLOCK_BYTES: u64 = 4096;
 const STRETCH_BYTES: u64 = 1 << 20;
 
 /// Counts the lost events, keeps the damaged bytes aside, and leaves a spool that verifies.

@@ -113,7 +113,10 @@ impl Check {
         let Self {
             mut findings, gaps, ..
         } = self;
-        let now = steady_survey(folder)?;
+        let mut now = steady_survey(folder)?;
+        if let Some((_, error)) = now.read_errors.pop_first() {
+            return Err(error);
+        }
         let floor = now.log.progress.owed_floor().unwrap_or_default();
         for (from, to) in gaps {
             let amount = now.log.progress.amount(from.max(floor), to);

@@ -19,6 +19,7 @@ impl Spool {
     pub(super) fn bookkeeping_bytes(&self) -> u64 {
         self.state.disk_bytes()
             + self.checkpoint.disk_bytes()
+            + self.seal.disk_bytes()
             + allocated(self.reserve_len)
             + self.unreadable_bytes
     }
@@ -114,6 +115,7 @@ impl Spool {
     fn bookkeeping_growth(&self, checkpoint_len: u64) -> u64 {
         self.state.growth_for(self.state_len())
             + self.checkpoint.growth_for(checkpoint_len)
+            + self.seal.growth()
             + allocated(self.options.reserve_bytes()).saturating_sub(allocated(self.reserve_len))
     }
 

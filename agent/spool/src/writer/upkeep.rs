@@ -3,14 +3,18 @@
 use super::Spool;
 use crate::Result;
 use crate::log::Log;
+use crate::seal::Seal;
 
 /// An idle spool removes its open segment, once delivered, if that frees at least this much.
 const IDLE_RELEASE_BYTES: u64 = 256 << 10;
+/// While a backlog waits, the time is saved this often, so that its age outlasts a restart under a
+/// clock that has gone back.
+const TIME_SAVE_INTERVAL_NS: i64 = 10_000_000_000;
 
 impl Spool {
     /// Saves the cursors, seals the last commit and frees delivered segments.
     ///
-    /// Call it a few times a second. It writes nothing when nothing has changed.
+    /// Call it a few times a second. It writes nothing while nothing changes or waits.
     pub fn upkeep(&mut self, now_ns: i64) -> Result<()> {
         let tail = {
             let mut log = self.shared.log();
@@ -31,6 +35,7 @@ impl Spool {
             Some(covered) if covered.segment == tail.segment => Ok(()),
             _ => self.save_checkpoint(),
         };
+        self.save_time(now_ns, TIME_SAVE_INTERVAL_NS);
         self.publish();
         released.and(saved).and(checkpointed)
     }
@@ -47,7 +52,36 @@ impl Spool {
         let released = self.release_delivered(true);
         let state = self.encode_state();
         self.with_reserve(|spool| spool.state.save_both(&state))?;
-        self.save_checkpoint().and(released)
+        self.save_checkpoint()?;
+        self.save_time(i64::MIN, 1);
+        released
+    }
+
+    /// Seals the commit that has just been synced.
+    pub(super) fn seal_commit(&mut self, now_ns: i64) {
+        let seal = self.seal_at(now_ns);
+        self.seal.write(&self.folder, seal, false);
+    }
+
+    /// Saves the latest time if a backlog waits, and the saved time is at least this much older.
+    fn save_time(&mut self, now_ns: i64, interval_ns: i64) {
+        let seal = self.seal_at(now_ns);
+        let floor = self.shared.log().progress.floor().unwrap_or_default();
+        let is_stale = |last: Seal| seal.time_ns.saturating_sub(last.time_ns) >= interval_ns;
+        if floor.sequence < seal.tail.mark.sequence && self.seal.last.is_none_or(is_stale) {
+            self.seal.write(&self.folder, seal, true);
+        }
+    }
+
+    /// Moves the latest time up to `now_ns`, and returns the seal of the present tail.
+    fn seal_at(&self, now_ns: i64) -> Seal {
+        let mut log = self.shared.log();
+        log.latest_time_ns = log.latest_time_ns.max(now_ns);
+        Seal {
+            spool_id: self.spool_id,
+            tail: log.tail,
+            time_ns: log.latest_time_ns,
+        }
     }
 
     fn encode_state(&self) -> Vec<u8> {

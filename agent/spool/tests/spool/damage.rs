@@ -219,6 +219,8 @@ fn damage_to_an_unsealed_last_commit_takes_the_position_back_with_it() {
     let mut rig = Rig::new(options(&["out"]));
     rig.store(0..6, 2);
     let mut image = rig.disk.image();
+    // As after a power cut during the commit's sync.
+    image.delete("seal");
     flip_frame(&mut image, 0, 2);
     let mut rig = Rig::open(image, options(&["out"]));
     assert!(matches!(rig.notices()[..], [Notice::TornTail { .. }]));
@@ -227,7 +229,7 @@ fn damage_to_an_unsealed_last_commit_takes_the_position_back_with_it() {
 }
 
 #[test]
-fn a_later_commit_or_a_seal_tells_damage_from_a_torn_tail() {
+fn a_later_commit_or_the_state_tells_damage_from_a_torn_tail() {
     for (frame, sealed) in [(1, false), (2, true)] {
         let mut rig = Rig::new(options(&["out"]));
         rig.store(0..6, 2);
@@ -235,6 +237,7 @@ fn a_later_commit_or_a_seal_tells_damage_from_a_torn_tail() {
             rig.upkeep();
         }
         let mut image = rig.disk.image();
+        image.delete("seal");
         flip_frame(&mut image, 0, frame);
         let rig = Rig::open(image, options(&["out"]));
         assert_eq!((rig.drain("out").len(), rig.position()), (4, 6));
@@ -356,12 +359,6 @@ fn keeping_damaged_bytes_never_takes_the_room_to_drain() {
 fn an_io_error_is_an_error_and_never_damage() {
     let image = small_spool(options(&["out"]));
     let middle = image.segments()[1].clone();
-    let disk = SimDisk::new(image.clone(), 0);
-    disk.state().unreadable = Some(middle.clone());
-    let refused = Spool::open(Arc::new(disk), options(&["out"]), 0);
-    let message = refused.err().unwrap().to_string();
-    assert!(message.contains(&middle) && message.contains("Input/output error"));
-
     let mut rig = Rig::open(image, options(&["out"]));
     rig.disk.state().unreadable = Some(middle);
     let mut reader = rig.spool.reader("out").unwrap();

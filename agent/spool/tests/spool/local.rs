@@ -72,7 +72,7 @@ fn a_segment_dropped_under_its_reader_is_not_damage() {
     const LINES: u64 = 3000;
     let folder = tempfile::tempdir().unwrap();
     let options = Options {
-        max_bytes: 104 * KIB,
+        max_bytes: 108 * KIB,
         when_full: WhenFull::DropOldest,
         ..options(&["out", "stuck"])
     };

@@ -3,15 +3,19 @@
 // The helpers are test code too, but clippy sees that only inside `#[test]` functions.
 #![allow(clippy::unwrap_used)]
 
+mod capacity;
+mod clock;
 mod damage;
 mod disk;
 mod format;
 mod letters;
 mod local;
 mod outputs;
+mod read_errors;
 mod reading;
 mod repair;
 mod rig;
+mod seal;
 mod simulation;
 mod space;
 mod versions;

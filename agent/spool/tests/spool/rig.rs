@@ -91,7 +91,10 @@ impl Rig {
     }
 
     pub fn open_at(image: Image, options: Options, now_ns: i64) -> Self {
-        let disk = SimDisk::new(image, fastrand::u64(..));
+        Self::open_on(SimDisk::new(image, fastrand::u64(..)), options, now_ns)
+    }
+
+    pub fn open_on(disk: SimDisk, options: Options, now_ns: i64) -> Self {
         let spool = Spool::open(Arc::new(disk.clone()), options, now_ns).unwrap();
         Self {
             disk,

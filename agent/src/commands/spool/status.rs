@@ -9,17 +9,18 @@ use std::time::Duration;
 use indicatif::{BinaryBytes, HumanDuration};
 use serde::Serialize;
 use spoolship_spool::inspect::{CursorInfo, Snapshot};
-use spoolship_spool::letters::Browser;
-use spoolship_spool::{FORMAT_VERSION, LocalDisk, Losses};
+use spoolship_spool::letters::stored_losses;
+use spoolship_spool::{Disk, FORMAT_VERSION, LocalDisk, Losses, Options};
 
 use super::existing;
 use crate::cli::SpoolReportArgs;
-use crate::clock::now_ns;
+use crate::clock::{resume_from, steady_ns};
 use crate::commands::report;
-use crate::dead_letters;
+use crate::dead_letters::{self, last_run::LastRun};
 use crate::error::Error;
 use crate::input::tail::{FileProgress, describe_position};
 use crate::monitoring::LossReport;
+use crate::pipeline::min_free;
 
 /// The text form lists only so many segments and files; JSON has them all.
 const ROWS: usize = 20;
@@ -30,6 +31,9 @@ struct Status {
     spool_id: String,
     format_version: u16,
     disk_bytes: u64,
+    /// What the spool can really hold, under the manifest of the last run if that is known.
+    capacity_bytes: Option<u64>,
+    max_size_bytes: Option<u64>,
     /// The segments' size over that of the text in them.
     compression_ratio: Option<f64>,
     outputs: Vec<Output>,
@@ -48,7 +52,8 @@ struct Output {
     cursor: u64,
     depth_events: u64,
     depth_bytes: u64,
-    oldest_event_age_seconds: f64,
+    /// `None` when the disk cannot be read.
+    oldest_event_age_seconds: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -64,18 +69,23 @@ struct Segment {
 pub fn status(args: &SpoolReportArgs) -> Result<(), Error> {
     let snapshot = Snapshot::take(existing(&args.data)?)?;
     let monitor = snapshot.monitor();
+    resume_from(monitor.latest_time_ns());
+    let mut warnings = Vec::new();
     let output = |cursor: CursorInfo| -> Result<Output, Error> {
         let backlog = monitor.backlog(&cursor.output)?;
-        let age = monitor.oldest_event_age(&cursor.output, now_ns())?;
+        let age = monitor.oldest_event_age(&cursor.output, steady_ns());
+        let age = age.map_err(|error| warnings.push(error.to_string())).ok();
         Ok(Output {
             name: cursor.output,
             removed: cursor.removed,
             cursor: cursor.mark.sequence,
             depth_events: backlog.events,
             depth_bytes: backlog.bytes,
-            oldest_event_age_seconds: age.as_secs_f64(),
+            oldest_event_age_seconds: age.map(|age| age.as_secs_f64()),
         })
     };
+    let outputs = snapshot.cursors().into_iter().map(output);
+    let outputs = outputs.collect::<Result<_, _>>()?;
     let segments = snapshot.segments().into_iter().map(|segment| Segment {
         file: segment.file,
         first_sequence: segment.first.sequence,
@@ -87,22 +97,27 @@ pub fn status(args: &SpoolReportArgs) -> Result<(), Error> {
     let sum = |bytes: fn(&Segment) -> u64| segments.iter().map(bytes).sum::<u64>() as f64;
     let mut usage = monitor.usage();
     let notices = snapshot.take_notices();
-    let mut warnings: Vec<_> = notices.iter().map(ToString::to_string).collect();
+    warnings.extend(notices.iter().map(ToString::to_string));
     match dead_letter_losses(&args.data.data_dir) {
         Ok(losses) => usage.losses.extend(losses),
         Err(error) => warnings.push(format!("lost dead letters are not counted: {error}")),
     }
+    let manifest = LastRun::read(&args.data.data_dir).and_then(|run| run.manifest());
+    let options = manifest.map(|manifest| Options {
+        min_free: min_free(&manifest.spec.spool),
+        ..Options::new(manifest.spec.spool.max_size_bytes(), Vec::new())
+    });
     let status = Status {
         spool_id: format!("{:032x}", snapshot.spool_id()),
         format_version: FORMAT_VERSION,
         disk_bytes: usage.disk_bytes,
+        capacity_bytes: options
+            .as_ref()
+            .map(|options| snapshot.capacity_bytes(options)),
+        max_size_bytes: options.map(|options| options.max_bytes),
         compression_ratio: Some(sum(|s| s.disk_bytes) / sum(|s| s.text_bytes))
             .filter(|r| r.is_finite()),
-        outputs: snapshot
-            .cursors()
-            .into_iter()
-            .map(output)
-            .collect::<Result<_, _>>()?,
+        outputs,
         positions: snapshot
             .positions()
             .filter_map(|(k, v)| describe_position(k, v))
@@ -115,12 +130,11 @@ pub fn status(args: &SpoolReportArgs) -> Result<(), Error> {
 }
 
 fn dead_letter_losses(data_dir: &Path) -> spoolship_spool::Result<Losses> {
-    let mut browser = match LocalDisk::existing(&dead_letters::folder(data_dir)) {
-        Err(spoolship_spool::Error::NoSpool { .. }) => return Ok(Losses::new()),
-        disk => Browser::new(Arc::new(disk?))?,
+    let disk: Option<Arc<dyn Disk>> = match LocalDisk::existing(&dead_letters::folder(data_dir)) {
+        Err(spoolship_spool::Error::NoSpool { .. }) => None,
+        disk => Some(Arc::new(disk?)),
     };
-    while browser.next_page()?.is_some() {}
-    Ok(browser.losses)
+    stored_losses(disk, Arc::new(LocalDisk::existing(data_dir)?))
 }
 
 impl fmt::Display for Status {
@@ -134,17 +148,26 @@ impl fmt::Display for Status {
         if let Some(ratio) = self.compression_ratio {
             write!(f, ", compressed to {ratio:.2} of the text")?;
         }
+        if let (Some(capacity), Some(max_size)) = (self.capacity_bytes, self.max_size_bytes) {
+            write!(f, "\nCapacity {}", BinaryBytes(capacity))?;
+            if capacity < max_size {
+                let max_size = BinaryBytes(max_size);
+                write!(
+                    f,
+                    ", since the disk has no room for the maxSize of {max_size}"
+                )?;
+            }
+        }
         let outputs = self.outputs.iter().map(|o| {
-            let age = HumanDuration(Duration::from_secs_f64(o.oldest_event_age_seconds));
             vec![
                 format!("{}{}", o.name, if o.removed { " (removed)" } else { "" }),
                 o.cursor.to_string(),
                 o.depth_events.to_string(),
                 BinaryBytes(o.depth_bytes).to_string(),
-                if o.depth_events > 0 {
-                    age.to_string()
-                } else {
-                    "-".into()
+                match o.oldest_event_age_seconds {
+                    _ if o.depth_events == 0 => "-".into(),
+                    Some(age) => HumanDuration(Duration::from_secs_f64(age)).to_string(),
+                    None => "unknown".into(),
                 },
             ]
         });

@@ -4,6 +4,7 @@ mod image;
 mod inode;
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -23,9 +24,12 @@ pub struct State {
     pub fault_percent: u8,
     /// Reads of files whose name holds this text give EIO.
     pub unreadable: Option<String>,
+    /// Limits `unreadable` to reads that touch these bytes.
+    pub unreadable_range: Range<u64>,
     /// While it is `Some`, gets the image after every step that changes the disk.
     pub steps: Option<Vec<Image>>,
     pub changes: u64,
+    pub syncs: u64,
     pub bytes_read: u64,
     pub peak_file_bytes: u64,
 }
@@ -33,6 +37,14 @@ pub struct State {
 impl State {
     fn is_faulty(&mut self) -> bool {
         self.fault_percent > 0 && self.rng.u8(..100) < self.fault_percent
+    }
+
+    fn is_unreadable(&self, name: &str, bytes: Range<u64>) -> bool {
+        let bad = &self.unreadable_range;
+        let is_named = |part: &String| name.contains(part);
+        self.unreadable.as_ref().is_some_and(is_named)
+            && bytes.start < bad.end
+            && bad.start < bytes.end
     }
 
     fn may_fail(&mut self) -> io::Result<()> {
@@ -84,8 +96,10 @@ impl SimDisk {
             rng: Rng::with_seed(seed),
             fault_percent: 0,
             unreadable: None,
+            unreadable_range: 0..u64::MAX,
             steps: None,
             changes: 0,
+            syncs: 0,
             bytes_read: 0,
         })))
     }
@@ -124,7 +138,7 @@ impl Disk for SimDisk {
     fn read_at(&self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let mut state = self.state();
         state.may_fail()?;
-        if (state.unreadable.as_ref()).is_some_and(|part| name.contains(part)) {
+        if state.is_unreadable(name, offset..offset + buffer.len() as u64) {
             return Err(io::Error::from_raw_os_error(EIO));
         }
         let id = state.image.names.get(name).ok_or(ErrorKind::NotFound)?;
@@ -146,6 +160,7 @@ impl Disk for SimDisk {
         }
         Ok(Box::new(SimFile {
             disk: self.clone(),
+            name: name.to_owned(),
             id,
             wrote_start: false,
         }))
@@ -162,6 +177,7 @@ impl Disk for SimDisk {
     fn sync_folder(&self) -> io::Result<()> {
         let mut state = self.state();
         state.may_fail_to_change()?;
+        state.syncs += 1;
         state.image.sync_names();
         state.changed();
         Ok(())
@@ -198,6 +214,7 @@ impl Disk for SimDisk {
 
 struct SimFile {
     disk: SimDisk,
+    name: String,
     id: u64,
     wrote_start: bool,
 }
@@ -206,6 +223,13 @@ impl DiskFile for SimFile {
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<usize> {
         let mut state = self.disk.state();
         state.may_fail_to_change()?;
+        // As on Linux, changing a part of a block that has data reads the block first.
+        let end = offset + bytes.len() as u64;
+        let file_len = state.image.inodes[&self.id].cache.len() as u64;
+        let last_block = end / BLOCK * BLOCK..end.next_multiple_of(BLOCK);
+        if end < file_len && !last_block.is_empty() && state.is_unreadable(&self.name, last_block) {
+            return Err(io::Error::from_raw_os_error(EIO));
+        }
         let len = state.may_shorten(bytes.len())?;
         let len = state.image.allocate(self.id, offset, len as u64) as usize;
         if len == 0 {
@@ -229,6 +253,7 @@ impl DiskFile for SimFile {
 
     fn sync(&mut self) -> io::Result<()> {
         let state = &mut *self.disk.state();
+        state.syncs += 1;
         let result = state.may_fail_to_change();
         let inode = state.image.inodes.get_mut(&self.id).unwrap();
         match result {

@@ -85,6 +85,12 @@ fn record<'a>(files: &'a Files, name: &str) -> Input<'a> {
     Input(valid("a").max(valid("b")).map_or(&[0; 8], |(_, body)| body))
 }
 
+fn seal(files: &Files) -> Option<(u64, usize)> {
+    let file = files.get("seal").filter(|file| file.len() == 96)?;
+    let good = file.starts_with(b"SPOOLEND") && u64_at(file, 8) == xxh3_64(&file[16..]);
+    good.then(|| Input(&file[32..]).tail())
+}
+
 struct Frame<'a> {
     start: usize,
     end: usize,
@@ -220,7 +226,10 @@ pub fn read(files: &Files) -> Contents {
     let mut contents = Contents::default();
     let (mut checkpoint, mut state) = (record(files, "checkpoint"), record(files, "state"));
     let covered = checkpoint.tail();
-    let sealed = state.tail().max(covered);
+    let sealed = state
+        .tail()
+        .max(covered)
+        .max(seal(files).unwrap_or_default());
     for record in [&mut checkpoint, &mut state] {
         (0..record.varint()).for_each(|_| record.loss(&mut contents));
     }

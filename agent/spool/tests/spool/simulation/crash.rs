@@ -12,7 +12,7 @@ use crate::disk::{BLOCK, Image, SimDisk};
 use crate::rig::batch;
 
 /// Later than any commit.
-const NOW_NS: i64 = 1 << 40;
+pub const NOW_NS: i64 = 1 << 40;
 
 pub struct Examiner<'a> {
     pub plan: &'a Plan,
@@ -36,6 +36,9 @@ impl Examiner<'_> {
     fn examine(&mut self, mut image: Image, mut model: Model, depth: u8) {
         count(&self.tally.crash_points, true);
         count(&self.tally.in_recovery, depth > 0);
+        if self.rng.u8(..16) == 0 {
+            self.start_with_read_error(image.clone());
+        }
         // Overwriting can go on only with the reserve, which an earlier ENOSPC may have spent.
         let has_room = (model.reserved_at)
             .is_some_and(|refusals| !image.copy_on_write || refusals == image.refusals);
@@ -51,7 +54,8 @@ impl Examiner<'_> {
                 self.examine_power_cut(image, model.clone(), depth + 1);
             }
         }
-        self.check_recovery(&mut spool, &disk, &mut model);
+        let notices = spool.take_notices();
+        self.check_recovery(&spool, notices, &disk, &mut model);
         // What recovery showed must be durable, or outputs could send what then vanishes.
         if depth == 0 && self.rng.u8(..4) == 0 {
             self.examine_power_cut(disk.image(), model.clone(), 2);
@@ -66,14 +70,20 @@ impl Examiner<'_> {
     }
 
     /// The disk must have no faults meanwhile.
-    pub fn check_recovery(&self, spool: &mut Spool, disk: &SimDisk, model: &mut Model) {
+    pub fn check_recovery(
+        &self,
+        spool: &Spool,
+        notices: Vec<Notice>,
+        disk: &SimDisk,
+        model: &mut Model,
+    ) {
         let options = &self.plan.options;
         let backlogs: Vec<_> = options.outputs.iter().map(|o| frames(spool, o)).collect();
         let newest = backlogs.iter().flatten().max_by_key(|frame| frame.end);
         let kept = model.recovered(spool, newest);
         count(&self.tally.doubtful_commits_kept, kept);
         let cursors = model.check_figures(spool, options);
-        for notice in spool.take_notices() {
+        for notice in notices {
             match &notice {
                 Notice::TornTail { .. } => count(&self.tally.torn_tails, true),
                 Notice::DamagedCopy {
@@ -97,6 +107,9 @@ impl Examiner<'_> {
             }
             assert_eq!(next, model.end.sequence, "stored events are missing");
             model.check_age(&spool.monitor(), output, NOW_NS);
+            let latest_ns = spool.monitor().latest_time_ns();
+            let is_past = |frame: &Frame| frame.commit_time_ns <= latest_ns;
+            assert!(backlogs[index].iter().all(is_past), "the time fell back");
         }
     }
 

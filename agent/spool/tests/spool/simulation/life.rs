@@ -112,16 +112,21 @@ impl Life<'_> {
         let disk = self.disk.clone();
         let byte_limit = (self.plan.options.max_bytes).max(disk.image().file_bytes());
         let mut fault_percent = self.plan.fault_percent;
-        let mut spool = loop {
+        let (spool, notices) = loop {
             disk.state().fault_percent = fault_percent;
             let options = self.plan.options.clone();
-            match self.step(|| Spool::open(Arc::new(disk.clone()), options, 0)) {
-                Some(spool) => break spool,
-                None => fault_percent /= 3,
+            if let Some(mut spool) = self.step(|| Spool::open(Arc::new(disk.clone()), options, 0)) {
+                // A start that did without part of a segment is killed here; `harm` lets one go on.
+                let notices = spool.take_notices();
+                let is_read_error = |n: &Notice| matches!(n, Notice::UnreadableSegment { .. });
+                if !notices.iter().any(is_read_error) {
+                    break (spool, notices);
+                }
             }
+            fault_percent /= 3;
         };
         disk.state().fault_percent = 0;
-        (self.examiner).check_recovery(&mut spool, &disk, &mut self.model);
+        (self.examiner).check_recovery(&spool, notices, &disk, &mut self.model);
         disk.state().fault_percent = self.plan.fault_percent;
         let outputs = self.plan.options.outputs.iter();
         let outputs = outputs.map(|output| (spool.reader(output).unwrap(), Vec::new()));
@@ -186,6 +191,12 @@ impl Life<'_> {
             Some(Commit::Stored) => {
                 self.model.stored(&offer);
                 self.model.reserved_at = Some(refusals);
+                // Writing the seal may fail without failing the commit.
+                let state = self.disk.state();
+                if state.fault_percent == 0 && state.image.refusals == refusals {
+                    let image = state.image.clone();
+                    self.examiner.damage_last_commit(image, &self.model);
+                }
             }
             Some(Commit::Dropped) => {
                 assert_eq!(self.plan.options.when_full, WhenFull::DropNewest);

@@ -4,6 +4,7 @@
 //! the disk gives one for a kill and one for a power cut. See `life` and `crash`.
 
 mod crash;
+mod harm;
 mod life;
 mod model;
 mod plan;
@@ -28,6 +29,8 @@ pub struct Tally {
     dropped_oldest: AtomicU64,
     dropped_newest: AtomicU64,
     full_disk_drains: AtomicU64,
+    damaged_last_commits: AtomicU64,
+    starts_with_read_errors: AtomicU64,
 }
 
 fn count(counter: &AtomicU64, happened: bool) {
@@ -87,6 +90,8 @@ fn every_crash_point_recovers_to_the_model() {
         &tally.dropped_oldest,
         &tally.dropped_newest,
         &tally.full_disk_drains,
+        &tally.damaged_last_commits,
+        &tally.starts_with_read_errors,
     ] {
         assert!(counter.load(Relaxed) > 0, "a case never arose: {tally:?}");
     }

@@ -42,7 +42,7 @@ impl Plan {
         let copy_on_write = rng.u8(..3) == 0;
         // There, the reserve covers only a checkpoint that is smaller than itself.
         let bulky_positions = !copy_on_write && rng.u8(..4) == 0;
-        let blocks = if bulky_positions { 40 } else { 25 } + rng.u64(..8);
+        let blocks = if bulky_positions { 41 } else { 26 } + rng.u64(..8);
         let blocks = if copy_on_write {
             blocks.max(32)
         } else {
