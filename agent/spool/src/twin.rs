@@ -70,12 +70,18 @@ impl FoundTwin {
         let contents = [0, 1].map(|i| folder.read(names[i], 0, lens[i] as usize));
         let records = (contents.each_ref()).map(|bytes| Record::decode(bytes.as_ref().ok()?));
         let second_is_written = (contents[1].iter().flatten()).any(|byte| *byte != 0);
+        let is_blank = (contents.each_ref()).map(|read| {
+            read.as_ref()
+                .is_ok_and(|bytes| bytes.iter().all(|b| *b == 0))
+        });
         let mut read_errors = [None, None];
         for (i, content) in contents.into_iter().enumerate() {
             match content {
                 Ok(_) => {}
-                // Either copy alone is safe to go on from, so one may be unreadable.
-                Err(error) if records[1 - i].is_some() => read_errors[i] = Some(error.to_string()),
+                // Either copy alone is safe to go on from, even one that was never written.
+                Err(error) if records[1 - i].is_some() || is_blank[1 - i] => {
+                    read_errors[i] = Some(error.to_string())
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -227,10 +233,12 @@ impl Twin {
         let generation = holds[0]
             .max(holds[1])
             .map_or(1, |(g, _)| g.saturating_add(1));
-        let record = Record::encode(self.spool_id, generation, body);
+        let mut record = Record::encode(self.spool_id, generation, body);
         let copy = &mut self.copies[usize::from(holds[1] < holds[0])];
         copy.holds = None;
         let mut file = copy.open_with_room(&self.folder, record.len() as u64)?;
+        // Whole blocks replace ones that cannot be read, whereas a part of one needs a read first.
+        record.resize(allocated(record.len() as u64).min(copy.len) as usize, 0);
         file.write(0, &record)?;
         file.sync()?;
         copy.holds = Some((generation, hash));

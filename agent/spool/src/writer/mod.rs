@@ -12,6 +12,7 @@ use crate::ledger::Ledger;
 use crate::log::Shared;
 use crate::mark::{Loss, Mark, Tail, add_loss, reason};
 use crate::quarantine::Quarantine;
+use crate::seal::SealWriter;
 use crate::survey::{Survey, segment_names};
 use crate::twin::{self, Twin};
 use crate::{Batch, Disk, FileInfo, Monitor, Notice, Options, Reader, Result};
@@ -52,6 +53,7 @@ pub struct Spool {
     ledger: Ledger,
     state: Twin,
     checkpoint: Twin,
+    seal: SealWriter,
     /// What both copies of the checkpoint cover. `None` when they lack more than the log can replay.
     checkpointed: Option<Tail>,
     /// Whether a copy of the checkpoint may lack dropped events' positions, which no frame has.
@@ -100,6 +102,7 @@ impl Spool {
             log.notify([Notice::TornTail { file, bytes }]);
         }
         let (start, end) = (log.start(), log.tail.mark);
+        let now_ns = now_ns.max(log.latest_time_ns);
         let notices = log.progress.adopt(&options, start, end, now_ns);
         log.notify(notices);
 
@@ -112,6 +115,7 @@ impl Spool {
             ledger: survey.ledger,
             state: survey.state.into_writer(&folder, survey.spool_id),
             checkpoint: survey.checkpoint.into_writer(&folder, survey.spool_id),
+            seal: SealWriter::new(&files),
             checkpointed: survey.checkpointed,
             ledger_is_ahead: survey.checkpointed.is_none(),
             open_segment: None,
@@ -146,7 +150,7 @@ impl Spool {
     }
 
     pub fn monitor(&self) -> Monitor {
-        Monitor::new(self.shared.clone())
+        Monitor::new(self.shared.clone(), self.options.clone())
     }
 
     /// Counts what an input lost, where no stored position could show it again after a crash.
@@ -233,6 +237,7 @@ impl Spool {
                 self.save_checkpoint()?;
             }
             self.append(batches, now_ns)?;
+            self.seal_commit(now_ns);
         }
         updates().for_each(|updates| self.ledger.apply(updates));
         Ok(limit.map_or(Commit::Stored, |_| Commit::Dropped))
