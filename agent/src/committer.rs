@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use spoolship_spool::{Batch, Commit, Limit, Loss, Notice, Spool};
 
 use crate::acknowledge::SenderLane;
-use crate::clock::now_ns;
+use crate::clock::steady_ns;
 use crate::error::Error;
 use crate::input::InputControl;
 use crate::logging::Throttle;
@@ -171,7 +171,7 @@ impl Committer {
                 return closed;
             }
             if Instant::now() >= upkeep_at {
-                if let Err(error) = self.spool.upkeep(now_ns()) {
+                if let Err(error) = self.spool.upkeep(steady_ns()) {
                     self.upkeep_warnings
                         .warn(format_args!("{error}; trying again"));
                 }
@@ -215,7 +215,7 @@ impl Committer {
         if self.batches.is_empty() {
             return;
         }
-        let outcome = self.spool.commit(&self.batches, now_ns());
+        let outcome = self.spool.commit(&self.batches, steady_ns());
         let was_stored = matches!(outcome, Ok(Commit::Stored));
         self.blockage = Blockage::of(outcome.map(Commit::limit));
         match self.blockage {

@@ -14,7 +14,7 @@ use spoolship_spool::{Batch, Spool};
 use tokio::sync::Semaphore;
 
 use super::{Inlet, Reply, Tracker, Verdict, WhenFull};
-use crate::clock::now_ns;
+use crate::clock::steady_ns;
 use crate::committer::Blockage;
 use crate::monitoring::{Board, lock};
 
@@ -158,7 +158,7 @@ impl SenderLane {
         let batches = group.iter_mut().map(|r| std::mem::take(&mut r.batch));
         let batches: Vec<_> = batches.collect();
         let bytes = batches.iter().map(Batch::stored_bytes).sum();
-        let blockage = Blockage::of(spool.commit_without_dropping(&batches, now_ns()));
+        let blockage = Blockage::of(spool.commit_without_dropping(&batches, steady_ns()));
         for (request, batch) in group.iter_mut().zip(batches) {
             request.batch = batch;
         }

@@ -46,6 +46,7 @@ struct Derived {
     dead_letter_capacity_bytes: IntGauge,
     disk_bytes: IntGauge,
     capacity_bytes: IntGauge,
+    max_size_bytes: IntGauge,
     lost_events: IntCounterVec,
     lost_bytes: IntCounterVec,
     gaps: IntCounter,
@@ -191,7 +192,11 @@ impl Derived {
             ))?,
             capacity_bytes: make.add(IntGauge::new(
                 "spoolship_queue_capacity_bytes",
-                "Disk space that the spool may use.",
+                "Disk space that the spool can use: spool.maxSize, or less if the disk has less room.",
+            ))?,
+            max_size_bytes: make.add(IntGauge::new(
+                "spoolship_queue_max_size_bytes",
+                "The manifest's spool.maxSize.",
             ))?,
             lost_events: make.counters(
                 "spoolship_lost_events_total",
@@ -213,7 +218,7 @@ impl Derived {
             ))?,
             unreadable_segments: make.add(IntGauge::new(
                 "spoolship_queue_unreadable_segments",
-                "Segments left untouched: of an unknown format version, or of another spool.",
+                "Segments left untouched: of an unknown format version, of another spool, or unreadable.",
             ))?,
             gaps: make.add(IntCounter::new(
                 "spoolship_input_gaps_total",
@@ -262,6 +267,7 @@ impl Derived {
         }
         self.disk_bytes.set(status.spool.disk_bytes as i64);
         self.capacity_bytes.set(status.spool.capacity_bytes as i64);
+        self.max_size_bytes.set(status.spool.max_size_bytes as i64);
         for (reason, loss) in &status.losses.lost {
             raise(&self.lost_events.with_label_values(&[reason]), loss.events);
             raise(&self.lost_bytes.with_label_values(&[reason]), loss.bytes);

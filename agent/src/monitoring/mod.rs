@@ -64,7 +64,7 @@ pub struct Board {
     pub outputs: Vec<Arc<OutputStatus>>,
     pub dead_letters: Arc<DeadLetters>,
     spool: Monitor,
-    capacity_bytes: u64,
+    max_size_bytes: u64,
     metrics: Metrics,
     ready: AtomicBool,
     blocked: Mutex<Blocked>,
@@ -73,7 +73,7 @@ pub struct Board {
 }
 
 impl Board {
-    pub fn new(settings: &Settings, metrics: Metrics, spool: Monitor, capacity_bytes: u64) -> Self {
+    pub fn new(settings: &Settings, metrics: Metrics, spool: Monitor, max_size_bytes: u64) -> Self {
         let spec = &settings.manifest.spec;
 
         let inputs = spec
@@ -93,7 +93,7 @@ impl Board {
             outputs,
             dead_letters: Arc::new(DeadLetters::new(Some(&settings.manifest))),
             spool,
-            capacity_bytes,
+            max_size_bytes,
             metrics,
             ready: AtomicBool::new(false),
             blocked: Mutex::default(),

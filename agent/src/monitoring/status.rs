@@ -6,7 +6,7 @@ use serde::Serialize;
 use spoolship_spool::{Loss, Losses, letters, reason};
 
 use super::{Board, ConsumerFigures, OutputStatus, lock};
-use crate::clock::now_ns;
+use crate::clock::steady_ns;
 use crate::input;
 
 #[derive(Serialize)]
@@ -28,6 +28,7 @@ pub struct Status {
 pub struct SpoolFigures {
     pub disk_bytes: u64,
     pub capacity_bytes: u64,
+    pub max_size_bytes: u64,
     /// Why inputs are paused, if they are.
     blocked: Option<String>,
     pub blocked_seconds: f64,
@@ -120,7 +121,7 @@ impl Board {
             DeadLetterFigures {
                 events: none.chain(usage.letters).collect(),
                 disk_bytes: usage.disk_bytes,
-                capacity_bytes: self.dead_letters.limits.max_bytes,
+                capacity_bytes: usage.capacity_bytes,
             }
         });
         let inputs = self.inputs.iter().map(|input| InputFigures {
@@ -138,7 +139,8 @@ impl Board {
             version: env!("CARGO_PKG_VERSION"),
             spool: SpoolFigures {
                 disk_bytes: usage.disk_bytes,
-                capacity_bytes: self.capacity_bytes,
+                capacity_bytes: self.spool.capacity_bytes(),
+                max_size_bytes: self.max_size_bytes,
                 blocked,
                 blocked_seconds,
                 damaged_frames: usage.damaged_frames,
@@ -163,7 +165,7 @@ impl Board {
         let backlog = self.backlog(output);
         let age = match backlog.events {
             0 => Ok(Default::default()),
-            _ => self.spool.oldest_event_age(&output.name, now_ns()),
+            _ => self.spool.oldest_event_age(&output.name, steady_ns()),
         };
         OutputFigures {
             name: output.name.clone(),

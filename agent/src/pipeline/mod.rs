@@ -17,7 +17,7 @@ use spoolship_crds::{self as crds, FreeSpace, ShipperPipeline};
 use spoolship_spool::{LocalDisk, MinFree, Options, Spool, WhenFull};
 
 use crate::acknowledge::{SenderLane, Tracker};
-use crate::clock::now_ns;
+use crate::clock::{resume_from, steady_ns};
 use crate::committer::{Committer, CommitterHandle};
 use crate::dead_letters::Keeper;
 use crate::dead_letters::service::Service;
@@ -85,11 +85,19 @@ impl Settings {
                 crds::WhenFull::DropOldest => WhenFull::DropOldest,
                 crds::WhenFull::DropNewest => WhenFull::DropNewest,
             },
-            min_free: match spec.spool.min_free_space() {
-                FreeSpace::Bytes(bytes) => MinFree::Bytes(bytes),
-                FreeSpace::Percent(percent) => MinFree::Percent(percent.into()),
-            },
+            min_free: min_free(&spec.spool),
             ..Options::new(spec.spool.max_size_bytes(), outputs.collect())
+        }
+    }
+}
+
+/// How much of the disk the spool and the dead letters leave free.
+pub fn min_free(spec: &crds::SpoolSpec) -> MinFree {
+    match spec.min_free_space() {
+        FreeSpace::Bytes(bytes) => MinFree::Bytes(bytes),
+        FreeSpace::Percent(percent) => MinFree::Percent(percent.into()),
+        FreeSpace::PercentAndBytes(percent, bytes) => {
+            MinFree::PercentAndBytes(percent.into(), bytes)
         }
     }
 }
@@ -139,18 +147,19 @@ fn start(settings: &Settings, disk: Arc<LocalDisk>) -> Result<Running, Error> {
 
     let listener = server::bind(settings.listen, &settings.mode)?;
     let options = settings.spool_options();
-    let capacity_bytes = options.max_bytes;
+    let max_size_bytes = options.max_bytes;
     let metrics = Metrics::new(settings.name())?;
     let spool = Spool::open(
         Arc::new(metrics.disk.meter(disk.clone())),
         options,
-        now_ns(),
+        steady_ns(),
     )?;
+    resume_from(spool.monitor().latest_time_ns());
     let board = Arc::new(Board::new(
         settings,
         metrics,
         spool.monitor(),
-        capacity_bytes,
+        max_size_bytes,
     ));
 
     let cursor = |name: &String| Ok((name.clone(), spool.reader(name)?.position().sequence));

@@ -123,12 +123,12 @@ pub(super) async fn supervise(
         }
         (_, Mode::Drain | Mode::Retire { .. }) if running.board.withheld_segments() > 0 => {
             incomplete(
-                "segments of an unknown format version hold undelivered events, which need a newer build",
+                "segments of an unknown format version hold undelivered events, which need a newer build, or segments cannot be read",
             )
         }
         (_, Mode::Retire { .. }) if !has_no_letters => incomplete("dead letters are left"),
         (_, Mode::Retire { .. }) if has_unknown_letters => {
-            incomplete("files of dead letters need a newer build")
+            incomplete("files of dead letters need a newer build, or cannot be read")
         }
         (_, Mode::Retire { .. }) => {
             summary
@@ -250,7 +250,8 @@ impl Running {
     }
 
     fn has_unknown_letters(&self) -> bool {
-        (self.board.dead_letters.usage()).is_some_and(|usage| usage.unknown_segments > 0)
+        (self.board.dead_letters.usage())
+            .is_some_and(|usage| usage.unknown_segments > 0 || !usage.read_errors.is_empty())
     }
 
     fn is_drained(&self) -> bool {

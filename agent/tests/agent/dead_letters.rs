@@ -1,5 +1,6 @@
 //! Dead letters. A file output that cannot be written gives its events up after a second.
 
+mod deletion;
 mod interruptions;
 mod limits;
 mod replay;

@@ -1,5 +1,7 @@
 //! The file output. `disks` in `e2e` cuts the power under it.
 
+mod damage;
+
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 
@@ -73,6 +75,7 @@ fn a_torn_tail_is_cut_and_other_text_is_kept() {
     let zeros_to =
         |offset: usize, text: &str| format!("{text}{}", "\0".repeat(offset - text.len()));
     let sectors_then_line = zeros_to(1024, &format!("{whole}{{\"@time")) + "end\"}\n" + whole;
+    let blanked = format!("{whole}{}{whole}", " ".repeat(1030 - whole.len()));
     let binary = zeros_to(512, "") + "\nnotes\n";
     for (found, kept) in [
         ("{\"@timestamp\":\"20".to_owned(), ""),
@@ -80,7 +83,7 @@ fn a_torn_tail_is_cut_and_other_text_is_kept() {
         (format!("{whole}{{\"other\":[1,"), whole),
         (zeros_to(100, whole), whole),
         (zeros_to(3 << 20, &format!("{whole}{{\"@t")), whole),
-        (sectors_then_line, whole),
+        (sectors_then_line, &blanked),
         (whole.trim_end().to_owned(), whole),
         ("my notes".to_owned(), "my notes\n"),
         ("{ my notes".to_owned(), "{ my notes\n"),

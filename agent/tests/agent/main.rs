@@ -25,4 +25,5 @@ mod lumberjack;
 mod outputs;
 mod processors;
 mod retirement;
+mod spool_figures;
 mod spool_tools;

@@ -11,7 +11,7 @@ use spoolship_spool::inspect::Snapshot;
 use spoolship_spool::letters::Browser;
 use spoolship_spool::{Entry, LocalDisk};
 
-use crate::clock::now_ns;
+use crate::clock::{resume_from, steady_ns};
 use crate::dead_letters;
 use crate::error::Error;
 use crate::event::{EventSet, Origin};
@@ -67,6 +67,7 @@ impl Search {
     }
 
     pub fn in_spool(&mut self, snapshot: &Snapshot) -> Result<(), Error> {
+        resume_from(snapshot.monitor().latest_time_ns());
         let mut cursors = snapshot.cursors();
         cursors.retain(|cursor| !cursor.removed);
         let Some(from) = cursors
@@ -88,7 +89,8 @@ impl Search {
             let is_own: Vec<_> = frame.sources().map(|source| self.is_own(source)).collect();
             let own = frame.stored().filter(|stored| is_own[stored.source]);
             let sequences: Vec<_> = own.map(|stored| stored.id[1]).collect();
-            let age_seconds = now_ns().saturating_sub(frame.commit_time_ns).max(0) / 1_000_000_000;
+            let age_seconds =
+                steady_ns().saturating_sub(frame.commit_time_ns).max(0) / 1_000_000_000;
             for cursor in &cursors {
                 let sent = sequences.partition_point(|at| *at < cursor.mark.sequence);
                 if sent < sequences.len() {

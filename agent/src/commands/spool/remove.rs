@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use spoolship_spool::LocalDisk;
+use spoolship_spool::letters::COUNT_FILES;
 
 use crate::cli::RemoveArgs;
 use crate::commands::print;
@@ -69,6 +70,9 @@ fn present_among(stores: &[PathBuf]) -> Result<Vec<&PathBuf>, Error> {
 
 /// Each store is renamed first, so that no crash leaves half of one for an agent to open.
 fn delete(data_dir: &Path, stores: &[PathBuf], locked: &[&PathBuf]) -> io::Result<()> {
+    for name in COUNT_FILES {
+        unless_missing(fs::remove_file(data_dir.join(name)))?;
+    }
     for store in stores {
         let doomed = store.with_extension("removed");
         unless_missing(fs::remove_dir_all(&doomed))?;
