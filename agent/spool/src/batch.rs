@@ -1,5 +1,7 @@
 //! Turns events and positions into compressed frames, away from the thread that syncs.
 
+use std::sync::Arc;
+
 use xxhash_rust::xxh3::xxh3_64;
 use zstd::bulk::Compressor;
 use zstd::zstd_safe::CParameter;
@@ -39,6 +41,15 @@ impl Batch {
     pub fn stored_bytes(&self) -> u64 {
         let lens = self.frames.iter().map(|f| f.contents.payload_len());
         lens.map(|len| frame::HEADER_LEN + len).sum()
+    }
+
+    /// The size of its events and positions before compression.
+    pub fn raw_bytes(&self) -> u64 {
+        let sections = self
+            .frames
+            .iter()
+            .flat_map(|f| [f.contents.events, f.contents.updates]);
+        sections.map(|section| u64::from(section.raw_len)).sum()
     }
 
     /// Its events as a reader would get them, without committing them.
@@ -120,15 +131,15 @@ impl BatchBuilder {
 
     /// Records how far a source has been read. Call it after pushing the events that it covers.
     pub fn set_position(&mut self, key: &[u8], value: Vec<u8>) -> Result<()> {
-        self.update(key, Some(value))
+        self.update(key, Some(value.into()))
     }
 
     pub fn remove_position(&mut self, key: &[u8]) -> Result<()> {
         self.update(key, None)
     }
 
-    fn update(&mut self, key: &[u8], value: Option<Vec<u8>>) -> Result<()> {
-        let size = |value: &Option<Vec<u8>>| key.len() + value.as_ref().map_or(0, Vec::len);
+    fn update(&mut self, key: &[u8], value: Option<Arc<[u8]>>) -> Result<()> {
+        let size = |value: &Option<Arc<[u8]>>| key.len() + value.as_ref().map_or(0, |v| v.len());
         check_size(size(&value))?;
         if self.updates_bytes > FRAME_BYTES {
             self.pack_frame()?;

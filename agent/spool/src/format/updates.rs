@@ -1,6 +1,7 @@
 //! A frame's updates: changes to the inputs' positions and loss totals.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::wire::{Put, Take};
 use crate::mark::{Losses, add_loss};
@@ -12,7 +13,7 @@ const LOSS: u8 = 3;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Updates {
     /// `None` is a tombstone.
-    pub positions: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    pub positions: BTreeMap<Vec<u8>, Option<Arc<[u8]>>>,
     /// Added to the totals.
     pub losses: Losses,
 }
@@ -47,7 +48,7 @@ impl Updates {
             }
             let key = take.bytes()?.to_vec();
             let value = match operation {
-                SET => Some(take.bytes()?.to_vec()),
+                SET => Some(take.bytes()?.into()),
                 REMOVE => None,
                 _ => return None,
             };

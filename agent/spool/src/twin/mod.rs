@@ -2,57 +2,18 @@
 //!
 //! One copy is always whole, and since the files are sized ahead, a save needs no free space.
 
-use xxhash_rust::xxh3::xxh3_64;
+mod record;
 
 use crate::disk::{File, Folder, allocated};
-use crate::format::wire::Take;
 use crate::{FileInfo, Notice, Result};
 
-const MAGIC: [u8; 8] = *b"SPOOLREC";
-/// Not the segments' version: a body grows only at its end, so that older builds can read it.
-const VERSION: u16 = 1;
-const HEADER_LEN: u64 = 56;
+pub(crate) use record::Blocks;
+use record::{Body, HEADER_LEN, Header, READ_BLOCK_BYTES, Record, for_each_block};
+
 const MIN_FILE_BYTES: u64 = 16 << 10;
 
 pub(crate) const STATE: [&str; 2] = ["state.a", "state.b"];
 pub(crate) const CHECKPOINT: [&str; 2] = ["checkpoint.a", "checkpoint.b"];
-
-pub(crate) struct Record {
-    pub spool_id: u128,
-    generation: u64,
-    pub body: Vec<u8>,
-}
-
-impl Record {
-    fn encode(spool_id: u128, generation: u64, body: &[u8]) -> Vec<u8> {
-        let mut out = MAGIC.to_vec();
-        out.extend([0; 8]);
-        out.extend(VERSION.to_le_bytes());
-        out.extend([0; 6]);
-        out.extend(spool_id.to_le_bytes());
-        out.extend(generation.to_le_bytes());
-        out.extend((body.len() as u64).to_le_bytes());
-        out.extend(body);
-        let checksum = xxh3_64(&out[16..]);
-        out[8..16].copy_from_slice(&checksum.to_le_bytes());
-        out
-    }
-
-    fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut take = Take(bytes);
-        let (magic, checksum, version) = (take.array()?, take.u64()?, take.u16()?);
-        take.slice(6)?;
-        let spool_id = u128::from_le_bytes(take.array()?);
-        let (generation, len) = (take.u64()?, take.u64()?);
-        let body = take.slice(len)?;
-        let covered = &bytes[16..bytes.len() - take.0.len()];
-        (magic == MAGIC && version == VERSION && checksum == xxh3_64(covered)).then(|| Self {
-            spool_id,
-            generation,
-            body: body.to_vec(),
-        })
-    }
-}
 
 /// The two files as they were found.
 pub(crate) struct FoundTwin {
@@ -67,16 +28,36 @@ pub(crate) struct FoundTwin {
 impl FoundTwin {
     pub fn read(folder: &Folder, names: [&'static str; 2], files: &[FileInfo]) -> Result<Self> {
         let lens = names.map(|name| files.iter().find(|f| f.name == name).map_or(0, |f| f.len));
-        let contents = [0, 1].map(|i| folder.read(names[i], 0, lens[i] as usize));
-        let records = (contents.each_ref()).map(|bytes| Record::decode(bytes.as_ref().ok()?));
-        let second_is_written = (contents[1].iter().flatten()).any(|byte| *byte != 0);
+        let first_blocks =
+            [0, 1].map(|i| folder.read(names[i], 0, lens[i].min(READ_BLOCK_BYTES) as usize));
+        let second_is_written = first_blocks[1].iter().flatten().any(|byte| *byte != 0);
+        let headers = first_blocks
+            .each_ref()
+            .map(|block| Header::decode(block.as_ref().ok()?));
+        let generations = headers
+            .each_ref()
+            .map(|header| header.as_ref().map(|header| header.generation));
+
+        let mut records: [Option<Record>; 2] = [None, None];
+        let mut errors = [None, None];
+        let mut copies: Vec<_> = first_blocks.into_iter().enumerate().collect();
+        copies.rotate_left(newest_first(generations)[0]);
+        for (i, first_block) in copies {
+            // The older body is not needed beside a valid newer one, and may be large.
+            let newer = records[1 - i].as_ref().zip(headers[i].as_ref());
+            let keep_body = newer.is_none_or(|(newer, this)| newer.spool_id != this.spool_id);
+            match first_block.and_then(|block| Record::read(folder, names[i], &block, keep_body)) {
+                Ok(record) => records[i] = record,
+                Err(error) => errors[i] = Some(error),
+            }
+        }
         let mut read_errors = [None, None];
-        for (i, content) in contents.into_iter().enumerate() {
-            match content {
-                Ok(_) => {}
+        for (i, error) in errors.into_iter().enumerate() {
+            match error {
+                None => {}
                 // Either copy alone is safe to go on from, so one may be unreadable.
-                Err(error) if records[1 - i].is_some() => read_errors[i] = Some(error.to_string()),
-                Err(error) => return Err(error),
+                Some(error) if records[1 - i].is_some() => read_errors[i] = Some(error.to_string()),
+                Some(error) => return Err(error),
             }
         }
         Ok(Self {
@@ -94,18 +75,35 @@ impl FoundTwin {
 
     /// Decodes the newest usable copy, and forgets those that are not usable.
     pub fn decode<T>(&mut self, spool_id: u128, decode: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
-        let decoded = self.records.iter_mut().filter_map(|slot| {
-            let record = slot.take().filter(|record| record.spool_id == spool_id)?;
-            let found = (record.generation, decode(&record.body)?);
-            *slot = Some(record);
-            Some(found)
-        });
-        let newest = decoded.max_by_key(|(generation, _)| *generation);
-        newest.map(|(_, value)| value)
+        self.decode_blocks(spool_id, |mut body| body.take(|take| decode(take.0)))
+    }
+
+    /// Does the same as [`Self::decode`] for a body that may be large.
+    pub fn decode_blocks<T>(
+        &mut self,
+        spool_id: u128,
+        decode: impl Fn(Blocks) -> Option<T>,
+    ) -> Option<T> {
+        let generations = self
+            .records
+            .each_ref()
+            .map(|record| record.as_ref().map(|record| record.generation));
+        let mut decoded = None;
+        for i in newest_first(generations) {
+            let Some(mut record) = self.records[i].take().filter(|r| r.spool_id == spool_id) else {
+                continue;
+            };
+            let body = std::mem::take(&mut record.body);
+            decoded = decoded.or_else(|| decode(body));
+            if decoded.is_some() {
+                self.records[i] = Some(record);
+            }
+        }
+        decoded
     }
 
     pub fn copies_agree(&self) -> bool {
-        matches!(&self.records, [Some(a), Some(b)] if a.body == b.body)
+        matches!(&self.records, [Some(a), Some(b)] if a.body_hash == b.body_hash)
     }
 
     /// `expected` says that other files prove this record to have been saved before.
@@ -134,9 +132,18 @@ impl FoundTwin {
                 name: self.names[i],
                 len: self.lens[i],
                 min_len: MIN_FILE_BYTES,
-                holds: (self.records[i].as_ref()).map(|r| (r.generation, xxh3_64(&r.body))),
+                holds: (self.records[i].as_ref()).map(|r| (r.generation, r.body_hash)),
             }),
         }
+    }
+}
+
+/// The indexes of the two copies, the one with the higher generation first.
+fn newest_first(generations: [Option<u64>; 2]) -> [usize; 2] {
+    if generations[0] > generations[1] {
+        [0, 1]
+    } else {
+        [1, 0]
     }
 }
 
@@ -165,8 +172,10 @@ impl Copy {
         Ok(file)
     }
 
+    /// Leaves room to grow: half of a small record, and an eighth of a large one.
     fn file_len_for(&self, record_len: u64) -> u64 {
-        allocated(record_len + record_len / 2).max(self.min_len)
+        let spare = (record_len / 2).min(64 << 10).max(record_len / 8);
+        allocated(record_len + spare).max(self.min_len)
     }
 }
 
@@ -217,9 +226,10 @@ impl Twin {
             > 0
     }
 
-    /// Overwrites the older copy, unless both hold this body already.
-    pub fn save_one(&mut self, body: &[u8]) -> Result<()> {
-        let hash = xxh3_64(body);
+    /// Overwrites the older copy, unless both hold this body already. Blocks that the copy has
+    /// already are not written again.
+    pub fn save_one(&mut self, body: &impl Body) -> Result<()> {
+        let hash = body.hash_after(&[]);
         let holds = self.copies.each_ref().map(|copy| copy.holds);
         if holds.iter().all(|h| h.is_some_and(|(_, h)| h == hash)) {
             return Ok(());
@@ -227,21 +237,32 @@ impl Twin {
         let generation = holds[0]
             .max(holds[1])
             .map_or(1, |(g, _)| g.saturating_add(1));
-        let record = Record::encode(self.spool_id, generation, body);
+        let header = Header::encode(self.spool_id, generation, body);
+        let record_len = HEADER_LEN + body.size_bytes();
         let copy = &mut self.copies[usize::from(holds[1] < holds[0])];
-        copy.holds = None;
-        let mut file = copy.open_with_room(&self.folder, record.len() as u64)?;
-        file.write(0, &record)?;
+        // After a failed save, a read may give cached bytes that will never reach the device.
+        let is_durable = copy.holds.take().is_some();
+        let mut file = copy.open_with_room(&self.folder, record_len)?;
+        for_each_block(header, body, |offset, block| {
+            // The first block has the generation, so it always differs.
+            if is_durable && offset > 0 {
+                let stored = self.folder.read(copy.name, offset, block.len());
+                if stored.is_ok_and(|stored| stored == block) {
+                    return Ok(());
+                }
+            }
+            file.write(offset, block)
+        })?;
         file.sync()?;
         copy.holds = Some((generation, hash));
-        let fitting_len = copy.file_len_for(record.len() as u64);
+        let fitting_len = copy.file_len_for(record_len);
         if copy.len > 4 * fitting_len && file.set_len(fitting_len).is_ok() {
             copy.len = fitting_len;
         }
         Ok(())
     }
 
-    pub fn save_both(&mut self, body: &[u8]) -> Result<()> {
+    pub fn save_both(&mut self, body: &impl Body) -> Result<()> {
         self.save_one(body)?;
         self.save_one(body)
     }
