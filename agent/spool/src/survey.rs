@@ -74,7 +74,7 @@ impl Survey {
         };
         let (sealed, progress) = state.decode(spool_id, Progress::decode).unwrap_or_default();
         let (covered, ledger) = checkpoint
-            .decode(spool_id, Ledger::decode)
+            .decode_blocks(spool_id, Ledger::decode)
             .unwrap_or_default();
         let mut survey = Self {
             spool_id,

@@ -135,6 +135,11 @@ impl Spool {
         self.ledger.positions()
     }
 
+    /// The same positions, with values that can be kept without a copy.
+    pub fn shared_positions(&self) -> impl Iterator<Item = (&[u8], &Arc<[u8]>)> {
+        self.ledger.shared_positions()
+    }
+
     /// A reader that starts at the output's cursor.
     pub fn reader(&self, output: &str) -> Result<Reader> {
         let cursor = self.shared.log().cursor(output)?;

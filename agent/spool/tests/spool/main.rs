@@ -3,6 +3,7 @@
 // The helpers are test code too, but clippy sees that only inside `#[test]` functions.
 #![allow(clippy::unwrap_used)]
 
+mod checkpoints;
 mod damage;
 mod disk;
 mod format;

@@ -27,6 +27,7 @@ pub struct State {
     pub steps: Option<Vec<Image>>,
     pub changes: u64,
     pub bytes_read: u64,
+    pub bytes_written: u64,
     pub peak_file_bytes: u64,
 }
 
@@ -87,6 +88,7 @@ impl SimDisk {
             steps: None,
             changes: 0,
             bytes_read: 0,
+            bytes_written: 0,
         })))
     }
 
@@ -214,6 +216,7 @@ impl DiskFile for SimFile {
         let inode = state.image.inodes.get_mut(&self.id).unwrap();
         inode.write(offset as usize, &bytes[..len]);
         self.wrote_start |= offset == 0;
+        state.bytes_written += len as u64;
         state.changed();
         Ok(len)
     }
