@@ -43,7 +43,12 @@ impl Spool {
             }
         }
         self.open_segment = Some(open);
-        if end >= self.options.segment_bytes {
+        // Each segment brings a checkpoint, which should not cost more than the segment did.
+        let worth_a_checkpoint = self
+            .ledger
+            .checkpoint_cost()
+            .min(self.options.max_bytes / 8);
+        if end >= self.options.segment_bytes.max(worth_a_checkpoint) {
             self.close_segment();
         }
         Ok(())

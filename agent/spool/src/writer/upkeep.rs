@@ -22,7 +22,8 @@ impl Spool {
             log.tail
         };
         let idle = std::mem::replace(&mut self.tail_at_last_upkeep, tail) == tail;
-        let large = (self.open_segment.as_ref()).is_some_and(|open| open.end >= IDLE_RELEASE_BYTES);
+        let least_bytes = IDLE_RELEASE_BYTES.max(self.ledger.checkpoint_cost());
+        let large = (self.open_segment.as_ref()).is_some_and(|open| open.end >= least_bytes);
         let released = self.release_delivered(idle && large);
         let state = self.encode_state();
         let saved = self.with_reserve(|spool| spool.state.save_one(&state));
