@@ -22,8 +22,14 @@ use crate::pipeline::spawn;
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
 const BLOCKED_RETRY: Duration = Duration::from_millis(50);
 const ERROR_RETRY: Duration = Duration::from_secs(1);
-/// Inputs pause once this much waits for the disk.
-const MAX_WAITING_BYTES: usize = 1 << 20;
+/// Inputs pause once this much waits for the disk, before compression.
+const MAX_WAITING_BYTES: usize = 8 << 20;
+
+/// What a waiting batch counts for: its uncompressed size, or more if it compresses badly, so that
+/// a commit writes about 1 MiB at most.
+fn waiting_bytes(batch: &Batch) -> usize {
+    batch.raw_bytes().max(8 * batch.stored_bytes()) as usize
+}
 
 /// A batch, and how many of its events came from each input.
 pub struct Submission {
@@ -70,7 +76,7 @@ impl Intake {
     }
 
     pub fn submit(&self, submission: Submission) {
-        let bytes = submission.batch.stored_bytes() as usize;
+        let bytes = waiting_bytes(&submission.batch);
         self.gate.waiting_bytes.fetch_add(bytes, SeqCst);
         // If the spool has closed, the positions have not moved, and the next run reads this again.
         let _ = self.sender.send(submission);
@@ -234,8 +240,8 @@ impl Committer {
         self.gate
             .committed_batches
             .fetch_add(self.batches.len() as u64, SeqCst);
-        let bytes: u64 = self.batches.drain(..).map(|b| b.stored_bytes()).sum();
-        let waited = self.gate.waiting_bytes.fetch_sub(bytes as usize, SeqCst);
+        let bytes = self.batches.drain(..).map(|b| waiting_bytes(&b)).sum();
+        let waited = self.gate.waiting_bytes.fetch_sub(bytes, SeqCst);
         self.readers.iter().for_each(Thread::unpark);
         if self.gate.blocked.swap(false, SeqCst) || waited >= MAX_WAITING_BYTES {
             self.inputs.wake();
