@@ -18,6 +18,7 @@ mod input {
     }
 }
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use libfuzzer_sys::fuzz_target;
@@ -33,7 +34,9 @@ fn read(setup: u8, text: &[u8], cut: usize) -> (u64, usize, u64) {
     let mut rules = TextRules::new(&LineRules::default(), None)
         .unwrap()
         .with_preset(preset.copied());
-    (rules.max_line_bytes, rules.max_group_bytes) = (64, 128);
+    // The larger limits let open text grow until it is stored in chunks.
+    rules.max_line_bytes = if text.len() > 1024 { 2048 } else { 64 };
+    rules.max_group_bytes = 2 * rules.max_line_bytes;
     rules.keep_empty_lines = setup & 8 != 0;
     let named = [encoding_rs::UTF_16LE, encoding_rs::SHIFT_JIS]
         .get(usize::from(setup >> 6))
@@ -64,8 +67,14 @@ fn read(setup: u8, text: &[u8], cut: usize) -> (u64, usize, u64) {
         .read(&text[..cut], true, Rest::Wait, &mut assembler, &mut sink)
         .unwrap();
     // As after a restart.
-    let mut assembler =
-        Assembler::restore(assembler.take_unsaved(0).flatten().unwrap_or_default(), now);
+    let mut restored = Assembler::default();
+    let mut restore = |part, value: Option<Vec<u8>>| {
+        restored.restore(part, &Arc::from(value.unwrap()));
+        Ok(())
+    };
+    assembler.save(0, &mut restore).unwrap();
+    let mut assembler = restored;
+    assert_eq!(assembler.load(&mut sink).unwrap(), 0);
     let rest = lines
         .read(
             &text[taken..],

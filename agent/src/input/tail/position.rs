@@ -52,7 +52,17 @@ impl Hash for SourceKey {
 pub enum Part {
     File(u64),
     OpenEvents,
+    OpenChunk(ChunkKey),
     Pod,
+}
+
+/// Names a chunk of an open event's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ChunkKey {
+    /// The event's [`ChunkedText::id`].
+    pub id: u64,
+    /// Where the chunk begins in the text.
+    pub offset: usize,
 }
 
 impl SourceKey {
@@ -73,6 +83,7 @@ impl SourceKey {
         let part = match part {
             Part::File(number) => format!("#{number}"),
             Part::OpenEvents => "#open".to_owned(),
+            Part::OpenChunk(ChunkKey { id, offset }) => format!("#open-{id:x}-{offset}"),
             Part::Pod => "#pod".to_owned(),
         };
         [
@@ -86,10 +97,17 @@ impl SourceKey {
     /// `None` for a key that is not the tailer's.
     pub fn decode(key: &[u8]) -> Option<(Self, Part)> {
         let (source, part) = key.split_at(memchr::memrchr(b'#', key)?);
-        let part = match &part[1..] {
-            b"open" => Part::OpenEvents,
-            b"pod" => Part::Pod,
-            number => Part::File(str::from_utf8(number).ok()?.parse().ok()?),
+        let part = match str::from_utf8(&part[1..]).ok()? {
+            "open" => Part::OpenEvents,
+            "pod" => Part::Pod,
+            chunk if chunk.starts_with("open-") => {
+                let (id, offset) = chunk.strip_prefix("open-")?.split_once('-')?;
+                Part::OpenChunk(ChunkKey {
+                    id: u64::from_str_radix(id, 16).ok()?,
+                    offset: offset.parse().ok()?,
+                })
+            }
+            number => Part::File(number.parse().ok()?),
         };
         let path = |prefix: &[u8]| {
             Some(PathBuf::from(OsStr::from_bytes(
@@ -197,6 +215,40 @@ pub struct OpenEvent {
     #[prost(uint32, tag = "4")]
     pub state: u32,
     /// The rest of a split line whose first part was filtered out.
+    #[prost(bool, tag = "5")]
+    pub filtered: bool,
+    /// Set once the text is stored in chunks. What is stored here then has no `text`, and has the
+    /// flag `split`, since without its chunks it is the rest of an event.
+    #[prost(message, optional, tag = "6")]
+    pub chunked: Option<ChunkedText>,
+}
+
+/// The text of an open event that is stored in chunks, each under a key of its own.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct ChunkedText {
+    /// Random, so that a chunk of another event is never taken for one of these.
+    #[prost(fixed64, tag = "1")]
+    pub id: u64,
+    /// How much of the text the chunks hold.
+    #[prost(uint64, tag = "2")]
+    pub len: u64,
+    /// The flags of the whole event.
+    #[prost(uint64, tag = "3")]
+    pub flags: u64,
+}
+
+/// Part of an open event's text, with what it takes to ship that part alone.
+#[derive(Clone, PartialEq, Message)]
+pub struct OpenChunk {
+    #[prost(uint64, tag = "1")]
+    pub flags: u64,
+    #[prost(sfixed64, tag = "2")]
+    pub time_ns: i64,
+    #[prost(bytes = "vec", tag = "3")]
+    pub text: Vec<u8>,
+    /// If it is not zero, `text` is a zstd frame of this many bytes.
+    #[prost(uint32, tag = "4")]
+    pub raw_len: u32,
     #[prost(bool, tag = "5")]
     pub filtered: bool,
 }

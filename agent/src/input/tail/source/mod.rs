@@ -2,10 +2,12 @@
 
 mod assignment;
 mod leaving;
+mod open_events;
 mod reading;
 mod truncation;
 mod turn;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use prost::Message;
@@ -79,20 +81,22 @@ impl Source {
     }
 
     /// A value that cannot be decoded is left out, so its file is read again.
-    pub fn restore(&mut self, part: Part, value: &[u8], now: Instant) {
+    pub fn restore(&mut self, part: Part, value: &Arc<[u8]>, now: Instant) {
         match part {
             Part::File(number) => {
                 self.next_number = self.next_number.max(number.saturating_add(1));
-                match FilePosition::decode(value) {
+                match FilePosition::decode(&value[..]) {
                     Ok(position) => self.files.push(LogFile::restore(number, position, now)),
                     Err(_) => self.dropped.push(number),
                 }
                 self.files.sort_by_key(|file| file.number);
             }
-            Part::OpenEvents => {
-                let open = OpenEvents::decode(value).unwrap_or_default();
-                self.restart = open.restart;
-                self.assembler = Assembler::restore(open, now);
+            Part::OpenEvents | Part::OpenChunk(_) => {
+                if part == Part::OpenEvents {
+                    self.restart = OpenEvents::decode(&value[..]).map_or(0, |open| open.restart);
+                }
+                self.assembler.restore(part, value);
+                self.due = Some(now);
             }
             Part::Pod => {
                 if let Some(container) = &mut self.container {
@@ -107,7 +111,10 @@ impl Source {
         self.next_number += 1;
         // Most sources only ever have one.
         self.files.reserve_exact(1);
-        self.files.push_mut(LogFile::new(self.next_number - 1, now))
+        let mut file = LogFile::new(self.next_number - 1, now);
+        // Events that outlived the source's last file do not go on in this one.
+        file.position.follows_hole = self.files.is_empty() && !self.assembler.is_empty();
+        self.files.push_mut(file)
     }
 
     /// Numbers give the order after a restart, so the file takes a new one.
@@ -148,22 +155,6 @@ impl Source {
         self.files.iter().map(LogFile::unread_bytes).sum()
     }
 
-    /// Ships the events that are still open.
-    fn flush(&mut self, context: &mut Context) -> Result<()> {
-        if self.assembler.is_empty() {
-            return Ok(());
-        }
-        if self
-            .assignment
-            .as_ref()
-            .is_none_or(|assignment| assignment.undecided)
-        {
-            // Nothing is shipped for a source that is not selected.
-            self.assembler.discard();
-        }
-        self.emit(context, Assembler::flush).map(drop)
-    }
-
     /// Lets `work` turn text into events of this source. `None` if no input reads the source.
     fn emit<T>(
         &mut self,
@@ -184,9 +175,11 @@ impl Source {
             spooled: 0,
             filtered: 0,
         };
+        let missing_bytes = self.assembler.load(&mut sink)?;
         let result = work(&mut self.assembler, &mut sink)?;
         context.events_by_input[*input] += sink.spooled;
         context.board.inputs[*input].filtered.inc_by(sink.filtered);
+        self.count_missing_text(missing_bytes, context);
         Ok(Some(result))
     }
 
@@ -205,11 +198,17 @@ impl Source {
 
     /// Whether nothing of it is left, on disk or in memory.
     pub fn is_over(&self) -> bool {
-        self.files.is_empty() && self.container.as_ref().is_none_or(|c| c.gone)
+        self.files.is_empty()
+            && self.assembler.is_empty()
+            && self.container.as_ref().is_none_or(|c| c.gone)
     }
 
     /// Adds what has changed to the batch, which already has the events that go with it.
     pub fn save(&mut self, context: &mut Context) -> Result<()> {
+        if self.files.is_empty() && !self.is_selected() {
+            // It gets no turn in which to end its events.
+            self.flush(context)?;
+        }
         let (key, builder, over) = (&self.key, &mut context.builder, self.is_over());
         let mut store = |part, value: Option<Vec<u8>>| match value {
             Some(value) => builder.set_position(&key.encode(part), value),
@@ -223,9 +222,7 @@ impl Source {
             file.unsaved = false;
             file.saved_in.get_or_insert(context.books.open_batch());
         }
-        if let Some(open) = self.assembler.take_unsaved(self.restart) {
-            store(Part::OpenEvents, open.map(|open| open.encode_to_vec()))?;
-        }
+        self.assembler.save(self.restart, &mut store)?;
         if let Some(container) = &mut self.container {
             if over && container.info.take().is_some() {
                 store(Part::Pod, None)?;

@@ -19,6 +19,9 @@ const METADATA_PATIENCE: Duration = Duration::from_secs(5);
 /// Longer than a watch waits between two attempts.
 const RECONNECT_PATIENCE: Duration = Duration::from_secs(20);
 const ERROR_RETRY: Duration = Duration::from_secs(1);
+/// A turn goes on while more than this fraction of what it has read is open text.
+const OPEN_TEXT_DIVISOR: usize = 8;
+const MAX_READS_PER_TURN: usize = 32;
 
 pub(super) enum Step {
     /// Something was read, or changed, so the turn is over and another is due.
@@ -31,8 +34,23 @@ pub(super) enum Step {
 }
 
 impl Source {
-    /// Reads at most one buffer of text, and sets when the next turn is due.
+    /// Reads one buffer of text, and sets when the next turn is due.
+    ///
+    /// Within a long event it reads on, if the files have more. Text that is open at the end of a
+    /// turn has to be stored twice: now, and again with its event.
     pub fn take_turn(&mut self, buffer: &mut [u8], context: &mut Context) -> Result<()> {
+        for reads in 1..=MAX_READS_PER_TURN {
+            self.advance(buffer, context)?;
+            let tolerated_bytes = reads * buffer.len() / OPEN_TEXT_DIVISOR;
+            if self.due != Some(context.now) || self.assembler.unsaved_bytes() <= tolerated_bytes {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the next step in the first file that has one, and sets when another is due.
+    fn advance(&mut self, buffer: &mut [u8], context: &mut Context) -> Result<()> {
         self.due = None;
         match &self.assignment {
             None => return Ok(()),
@@ -72,6 +90,10 @@ impl Source {
 
     /// Everything has been read: ends what will get no more, and sets when to look again.
     fn rest(&mut self, context: &mut Context) -> Result<()> {
+        self.load_open_events(context)?;
+        if self.files.is_empty() {
+            self.flush(context)?;
+        }
         let ended =
             (self.container.as_ref()).is_some_and(|c| c.gone || c.run_has_ended(self.restart));
         if ended {

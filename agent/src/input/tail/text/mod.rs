@@ -8,6 +8,7 @@ mod presets;
 mod rules;
 mod runtime_format;
 mod sink;
+mod store;
 
 pub use assembler::Assembler;
 pub use charset::Charset;

@@ -12,6 +12,7 @@ use crate::input::tail::position::OpenEvent;
 #[derive(Default)]
 pub struct Grouper {
     /// Its text ends in a newline for each empty line that may yet turn out to be inside it.
+    /// An open group without text has been split, and waits for its rest.
     group: OpenEvent,
     /// When the group last grew. `None` when there is no group.
     grown_at: Option<Instant>,
@@ -25,6 +26,10 @@ impl Grouper {
 
     pub fn open(&self) -> Option<&OpenEvent> {
         self.grown_at.map(|_| &self.group)
+    }
+
+    pub fn open_mut(&mut self) -> Option<&mut OpenEvent> {
+        self.grown_at.map(|_| &mut self.group)
     }
 
     pub fn times_out_at(&self, rules: &TextRules) -> Option<Instant> {
@@ -55,7 +60,12 @@ impl Grouper {
             true => (true, state),
             false => grammar.classify(state, line),
         };
-        let fits = self.group.text.len() + 1 + line.len() <= sink.rules.max_group_bytes;
+        let was_split = is_open && self.group.text.is_empty();
+        if was_split && line.is_empty() {
+            return sink.offer(line, time_ns, flags);
+        }
+        let fits =
+            !was_split && self.group.text.len() + 1 + line.len() <= sink.rules.max_group_bytes;
         // An event that began before `since` must not take later lines down with it.
         let same_side =
             (self.group.time_ns < sink.rules.since_ns) == (time_ns < sink.rules.since_ns);
@@ -78,11 +88,21 @@ impl Grouper {
         Ok(())
     }
 
+    /// Ships the lines so far, flagged `split`. Lines that continue them get the flag too.
+    pub fn split(&mut self, sink: &mut Sink<'_>) -> Result<()> {
+        let grown_at = self.grown_at;
+        self.group.flags |= flag::SPLIT;
+        self.end(sink)?;
+        self.grown_at = grown_at;
+        Ok(())
+    }
+
     #[inline]
     pub fn end(&mut self, sink: &mut Sink<'_>) -> Result<()> {
-        if self.grown_at.take().is_none() {
+        if self.grown_at.take().is_none() || self.group.text.is_empty() {
             return Ok(());
         }
+        self.group.chunked = None;
         let OpenEvent {
             text,
             time_ns,
