@@ -236,7 +236,13 @@ fn build_tailer(
         tokio::spawn(pods::watch(node, inputs, store.clone(), control.clone()));
         store
     });
-    Tailer::new(settings, node, pods, spool.positions(), board.clone())
+    Tailer::new(
+        settings,
+        node,
+        pods,
+        spool.shared_positions(),
+        board.clone(),
+    )
 }
 
 pub fn spawn<T: Send + 'static>(

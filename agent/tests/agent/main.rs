@@ -22,6 +22,7 @@ mod kafka_input;
 mod lines;
 mod logstash;
 mod lumberjack;
+mod open_events;
 mod outputs;
 mod processors;
 mod retirement;

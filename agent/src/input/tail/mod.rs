@@ -16,6 +16,7 @@ mod looking;
 mod losses;
 #[cfg(test)]
 mod model;
+mod open_text;
 mod position;
 mod rate_limit;
 mod run;
@@ -42,6 +43,7 @@ use context::{Context, InputRules};
 use discovery::{GlobScanner, PodFolders, Selection, Sources};
 use guard::Guard;
 pub use inquiry::{Inquiry, Sample};
+use open_text::OpenTextLimit;
 use position::{BIRTH_KEY, SourceKey};
 pub use position::{FileProgress, describe_position};
 use source::Source;
@@ -59,6 +61,7 @@ pub struct Tailer {
     watcher: Watcher,
     context: Context,
     buffer: Vec<u8>,
+    open_text: OpenTextLimit,
     /// The sources whose turn has not yet come in this round.
     round: VecDeque<SourceKey>,
     pods_generation: u64,
@@ -73,7 +76,7 @@ impl Tailer {
         settings: &Settings,
         node: Option<String>,
         pods: Option<Arc<PodStore>>,
-        positions: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+        positions: impl Iterator<Item = (&'a [u8], &'a Arc<[u8]>)>,
         board: Arc<Board>,
     ) -> std::result::Result<Self, Error> {
         let (spec, now) = (&settings.manifest.spec, Instant::now());
@@ -125,6 +128,7 @@ impl Tailer {
             }
         }
         let mut tailer = Self {
+            open_text: OpenTextLimit::new(spec.spool.max_size_bytes(), &context.inputs),
             selection,
             sources,
             pod_folders: PodFolders::default(),
@@ -162,9 +166,13 @@ impl Tailer {
                 break;
             };
             if let Some(source) = self.sources.get_mut(&key) {
+                let open_bytes = source.open_bytes();
                 source.take_turn(&mut self.buffer, &mut self.context)?;
                 source.save(&mut self.context)?;
+                self.open_text.record(open_bytes, source.open_bytes());
             }
+            self.open_text
+                .enforce(self.sources.values_mut(), &mut self.context)?;
             turns += 1;
         }
         Ok(())
@@ -190,7 +198,7 @@ impl Tailer {
 
 /// The sources that earlier runs knew, and when the first of those runs began.
 fn restore<'a>(
-    positions: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    positions: impl Iterator<Item = (&'a [u8], &'a Arc<[u8]>)>,
     now: Instant,
 ) -> (Sources, Option<i64>) {
     let mut sources = Sources::new();

@@ -79,7 +79,7 @@ impl Agent {
                 self.spool.monitor(),
                 0,
             );
-            let positions = self.spool.positions();
+            let positions = self.spool.shared_positions();
             let mut tailer =
                 Tailer::new(&self.settings, None, None, positions, Arc::new(board)).unwrap();
             tailer.buffer.truncate(self.buffer_bytes);
