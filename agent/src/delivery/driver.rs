@@ -27,6 +27,8 @@ use crate::output::{
 const WINDOW_BYTES: usize = 12 << 20;
 /// A batch takes no further frame once it has this size.
 const BATCH_BYTES: usize = 512 << 10;
+/// The most that one stretch of a set may grow by when each record repeats its source's metadata.
+const METADATA_BYTES: usize = 2 << 20;
 const TEND_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Driver<F: Feed> {
@@ -185,7 +187,9 @@ impl<F: Feed> Driver<F> {
             let Some((set, start)) = remainder.or_else(|| self.read()) else {
                 break;
             };
-            let end = set.count().min(start + room);
+            let source_bytes = set.sources().map(<[u8]>::len).fold(1, usize::max);
+            let most_events = (METADATA_BYTES / source_bytes).max(1) as u32;
+            let end = set.count().min(start + room.min(most_events));
             room -= (end - start).max(1);
             self.remainder = (end < set.count()).then(|| (set.clone(), end));
             let mut part = Part::new(set, start..end);

@@ -12,12 +12,12 @@ use crate::event::Stored;
 use crate::monitoring::{Metrics, OutputStatus};
 use crate::output::{Fault, MAX_BATCH_EVENTS, Output, Reason, Receipt, Records};
 
-/// Events whose ids are their numbers.
-struct Numbers(std::ops::Range<u64>, i64);
+/// Events whose ids are their numbers, with the time that they were queued and their source.
+struct Numbers(std::ops::Range<u64>, i64, String);
 
 impl EventSet for Numbers {
     fn sources(&self) -> impl Iterator<Item = &[u8]> {
-        [b"{}".as_slice()].into_iter()
+        [self.2.as_bytes()].into_iter()
     }
 
     fn stored(&self) -> impl Iterator<Item = Stored<'_>> {
@@ -162,6 +162,7 @@ impl<S: FnMut(u64, &Books) -> Option<Answer> + Send> Output for Scripted<S> {
 struct Run {
     spec: spoolship_crds::Output,
     set_sizes: Vec<u64>,
+    source: String,
     books: Books,
 }
 
@@ -170,6 +171,7 @@ impl Run {
         Self {
             spec: Default::default(),
             set_sizes: set_sizes.to_vec(),
+            source: "{}".into(),
             books: Books::default(),
         }
     }
@@ -182,7 +184,7 @@ impl Run {
         let (books, mut total) = (Arc::new(Mutex::new(self.books)), 0);
         let sets = self.set_sizes.iter().map(|size| {
             total += size;
-            Numbers(total - size..total, now_ns())
+            Numbers(total - size..total, now_ns(), self.source.clone())
         });
         let feed = NumberFeed(sets.collect(), books.clone());
         let output = Box::new(Scripted {
@@ -362,4 +364,13 @@ fn only_undelivered_records_fill_the_window() {
         .answer(|number, books| (number > 0 || books.sends.len() >= 70).then_some(Answer::Deliver));
     assert!(books.most_in_flight < 70, "{}", books.most_in_flight);
     assert_eq!((books.sends.len(), books.abandonments), (70, 0));
+}
+
+#[test]
+fn large_metadata_makes_sends_shorter() {
+    let mut run = Run::of(&[100]);
+    run.source = format!(r#"{{"fields":{{"labels":"{}"}}}}"#, "a".repeat(100_000));
+    let (books, _) = run.answer(|_, _| Some(Answer::Deliver));
+    let lens: Vec<_> = books.sends.iter().map(Vec::len).collect();
+    assert_eq!(lens, [20; 5]);
 }
