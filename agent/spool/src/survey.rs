@@ -95,7 +95,7 @@ impl Survey {
         let seal = seal.filter(|seal| seal.spool_id == spool_id);
         let (sealed, progress) = state.decode(spool_id, Progress::decode).unwrap_or_default();
         let (covered, ledger) = checkpoint
-            .decode(spool_id, Ledger::decode)
+            .decode_blocks(spool_id, Ledger::decode)
             .unwrap_or_default();
         let mut survey = Self {
             spool_id,

@@ -5,6 +5,7 @@
 
 mod capacity;
 mod clock;
+mod checkpoints;
 mod damage;
 mod disk;
 mod format;

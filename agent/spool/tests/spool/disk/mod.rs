@@ -31,6 +31,7 @@ pub struct State {
     pub changes: u64,
     pub syncs: u64,
     pub bytes_read: u64,
+    pub bytes_written: u64,
     pub peak_file_bytes: u64,
 }
 
@@ -101,6 +102,7 @@ impl SimDisk {
             changes: 0,
             syncs: 0,
             bytes_read: 0,
+            bytes_written: 0,
         })))
     }
 
@@ -238,6 +240,7 @@ impl DiskFile for SimFile {
         let inode = state.image.inodes.get_mut(&self.id).unwrap();
         inode.write(offset as usize, &bytes[..len]);
         self.wrote_start |= offset == 0;
+        state.bytes_written += len as u64;
         state.changed();
         Ok(len)
     }
