@@ -63,6 +63,30 @@ pub struct InputReport {
     pub name: String,
     pub lag_bytes: i64,
     pub last_error: Option<String>,
+    /// The sources that the input is holding back, the furthest behind first.
+    #[serde(default)]
+    pub lagging: Vec<LaggingSource>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaggingSource {
+    /// A pod as `namespace/name`, or a file's path.
+    pub name: String,
+    /// The bytes that are written and not yet read.
+    pub bytes: u64,
+    pub cause: LagCause,
+}
+
+/// Why a source is not being read as fast as it is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum LagCause {
+    /// The source writes more than the input's rate limit allows.
+    RateLimit,
+    /// The spool has no room, so inputs are paused.
+    SpoolFull,
+    /// The API server has not yet described the pod that wrote the file.
+    UnknownPod,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
