@@ -1,8 +1,9 @@
 //! What the API server says of this node's pods, and of their namespaces.
 
 mod info;
+mod mirror;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -18,9 +19,7 @@ use crate::logging::Throttle;
 use crate::monitoring::lock;
 
 pub use info::{ContainerInfo, Labels};
-
-/// A deleted pod's files may be found a little after it has gone.
-const KEEP_DELETED: Duration = Duration::from_secs(120);
+use mirror::Mirror;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Contact {
@@ -29,57 +28,6 @@ pub enum Contact {
     Starting,
     Watching,
     Lost,
-}
-
-/// A copy of some objects, kept by a watch.
-struct Mirror<T> {
-    /// Each with the time that it was deleted, if it was.
-    objects: HashMap<String, (T, Option<Instant>)>,
-    /// Those that the current listing has named.
-    listed: HashSet<String>,
-    contact: Contact,
-    has_listed: bool,
-}
-
-impl<T> Default for Mirror<T> {
-    fn default() -> Self {
-        Self {
-            objects: HashMap::new(),
-            listed: HashSet::new(),
-            contact: Contact::default(),
-            has_listed: false,
-        }
-    }
-}
-
-impl<T> Mirror<T> {
-    fn apply<K>(&mut self, event: Event<K>, convert: impl Fn(&K) -> (String, T)) {
-        let now = Instant::now();
-        let (object, deleted_at) = match &event {
-            Event::Init => return self.listed.clear(),
-            Event::InitDone => {
-                for (_, (_, deleted_at)) in self
-                    .objects
-                    .iter_mut()
-                    .filter(|(key, _)| !self.listed.contains(*key))
-                {
-                    deleted_at.get_or_insert(now);
-                }
-                (self.contact, self.has_listed) = (Contact::Watching, true);
-                return;
-            }
-            Event::InitApply(object) | Event::Apply(object) => (object, None),
-            Event::Delete(object) => (object, Some(now)),
-        };
-        let (key, value) = convert(object);
-        match event {
-            Event::InitApply(_) => drop(self.listed.insert(key.clone())),
-            _ => self.contact = Contact::Watching,
-        }
-        self.objects.insert(key, (value, deleted_at));
-        self.objects
-            .retain(|_, (_, deleted_at)| deleted_at.is_none_or(|at| now - at < KEEP_DELETED));
-    }
 }
 
 #[derive(Default)]
@@ -92,31 +40,29 @@ pub struct PodStore {
 
 impl PodStore {
     pub fn container(&self, folder_uid: &str, name: &str) -> Option<ContainerInfo> {
-        lock(&self.pods)
-            .objects
-            .get(folder_uid)?
-            .0
-            .get(name)
-            .cloned()
+        lock(&self.pods).get(folder_uid)?.get(name).cloned()
     }
 
     pub fn namespace_labels(&self, namespace: &str) -> Option<Labels> {
-        lock(&self.namespaces)
-            .objects
-            .get(namespace)
-            .map(|(labels, _)| labels.clone())
+        lock(&self.namespaces).get(namespace).cloned()
     }
 
-    /// Changes whenever anything else here does.
+    /// Whether this pod, its namespace or the contact has changed after the given generation.
+    pub fn has_changed_since(&self, generation: u64, folder_uid: &str, namespace: &str) -> bool {
+        let pod_changed_in = lock(&self.pods).changed_in(folder_uid);
+        pod_changed_in.max(lock(&self.namespaces).changed_in(namespace)) > generation
+    }
+
+    /// Rises whenever anything else here changes.
     pub fn generation(&self) -> u64 {
         self.generation.load(SeqCst)
     }
 
     pub fn contact(&self) -> Contact {
-        let (pods, namespaces) = (lock(&self.pods).contact, lock(&self.namespaces));
+        let (pods, namespaces) = (lock(&self.pods).contact(), lock(&self.namespaces));
         // A resumed watch is silent until something changes, which for namespaces may be never.
         match pods == Contact::Watching && !namespaces.has_listed {
-            true => namespaces.contact,
+            true => namespaces.contact(),
             false => pods,
         }
     }
@@ -129,16 +75,12 @@ pub async fn watch(
     store: Arc<PodStore>,
     control: Arc<InputControl>,
 ) {
-    let changed = || {
-        store.generation.fetch_add(1, SeqCst);
-        control.wake();
-    };
     let client = match Client::try_default().await {
         Ok(client) => client,
         Err(error) => {
             tracing::warn!("events will have no pod labels: no way to the API server: {error}");
-            lock(&store.pods).contact = Contact::Lost;
-            return changed();
+            lock(&store.pods).set_contact(Contact::Lost, &store.generation);
+            return control.wake();
         }
     };
     let inputs: Vec<ContainersInput> = inputs
@@ -154,7 +96,14 @@ pub async fn watch(
     let own = cached.clone().fields(&format!("spec.nodeName={node}"));
     let pods = watcher(Api::<Pod>::all(client.clone()), own);
     let describe = |pod: &Pod| (info::folder_uid(pod), info::containers(pod, keeps));
-    let pods = follow("this node's pods", pods, &store.pods, describe, changed);
+    let pods = follow(
+        "this node's pods",
+        pods,
+        &store.pods,
+        describe,
+        &store,
+        &control,
+    );
     if inputs
         .iter()
         .all(|input| input.namespaces.selector.is_none())
@@ -171,34 +120,40 @@ pub async fn watch(
             namespaces,
             &store.namespaces,
             describe,
-            changed
+            &store,
+            &control
         )
     );
 }
 
-async fn follow<K, T>(
+async fn follow<K, T: PartialEq>(
     what: &str,
     events: impl Stream<Item = watcher::Result<Event<K>>>,
     mirror: &Mutex<Mirror<T>>,
     convert: impl Fn(&K) -> (String, T),
-    changed: impl Fn(),
+    store: &PodStore,
+    control: &InputControl,
 ) {
     let mut events = std::pin::pin!(events);
     let (mut warnings, mut failures) = (Throttle::default(), 0);
     while let Some(event) = events.next().await {
+        let generation = store.generation();
         match event {
             Ok(event) => {
                 // `Init` says only that a listing is about to be tried.
                 failures *= u32::from(matches!(event, Event::Init));
-                lock(mirror).apply(event, &convert);
-                changed();
+                lock(mirror).apply(event, &convert, &store.generation, Instant::now());
+                // Most events change nothing that is kept here.
+                if store.generation() != generation {
+                    control.wake();
+                }
             }
             // The server has only forgotten where the watch was, and a listing follows.
             Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
             Err(error) => {
                 warnings.warn(format_args!("cannot watch {what}: {error}"));
-                lock(mirror).contact = Contact::Lost;
-                changed();
+                lock(mirror).set_contact(Contact::Lost, &store.generation);
+                control.wake();
                 let wait = Duration::from_millis(250 << failures.min(5));
                 tokio::time::sleep(wait.mul_f64(1.0 + fastrand::f64())).await;
                 failures += 1;
