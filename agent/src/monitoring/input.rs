@@ -4,6 +4,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use prometheus::{IntCounter, IntGauge};
 use serde::Serialize;
+use spoolship_crds::Input;
+use spoolship_crds::report::LaggingSource;
 use tokio::sync::Semaphore;
 
 use super::{Metrics, lock, one_line};
@@ -20,10 +22,13 @@ pub struct ConsumerFigures {
 
 pub struct InputStatus {
     pub name: String,
+    pub reads_files: bool,
     pub events: IntCounter,
     pub filtered: IntCounter,
     pub unparsed: IntCounter,
     pub lag_bytes: IntGauge,
+    failing: IntGauge,
+    lagging: Mutex<Vec<LaggingSource>>,
     consumer: Mutex<Option<ConsumerFigures>>,
     /// A network input's room for unacknowledged events, and how much that is when empty.
     room: OnceLock<(Arc<Semaphore>, usize)>,
@@ -31,13 +36,17 @@ pub struct InputStatus {
 }
 
 impl InputStatus {
-    pub(super) fn new(name: &str, metrics: &Metrics) -> Self {
+    pub(super) fn new(input: &Input, metrics: &Metrics) -> Self {
+        let name = input.name.as_str();
         Self {
             name: name.to_owned(),
+            reads_files: input.containers.is_some() || input.files.is_some(),
             events: metrics.input_events.with_label_values(&[name]),
             filtered: metrics.input_filtered_events.with_label_values(&[name]),
             lag_bytes: metrics.input_lag_bytes.with_label_values(&[name]),
             unparsed: metrics.input_unparsed_events.with_label_values(&[name]),
+            failing: metrics.input_failing.with_label_values(&[name]),
+            lagging: Mutex::default(),
             consumer: Mutex::default(),
             room: OnceLock::new(),
             problem: Mutex::default(),
@@ -49,14 +58,26 @@ impl InputStatus {
         let (error, mut problem) = (one_line(&error.to_string()), lock(&self.problem));
         problem.1.warn(format_args!("input {}: {error}", self.name));
         problem.0 = Some(error);
+        self.failing.set(1);
     }
 
     pub fn recover(&self) {
-        lock(&self.problem).0 = None;
+        let mut problem = lock(&self.problem);
+        problem.0 = None;
+        self.failing.set(0);
     }
 
     pub fn last_error(&self) -> Option<String> {
         lock(&self.problem).0.clone()
+    }
+
+    pub fn set_lagging(&self, sources: Vec<LaggingSource>) {
+        *lock(&self.lagging) = sources;
+    }
+
+    /// The sources that the input is holding back, the furthest behind first.
+    pub fn lagging(&self) -> Vec<LaggingSource> {
+        lock(&self.lagging).clone()
     }
 
     pub fn show_consumer(&self, figures: ConsumerFigures) {

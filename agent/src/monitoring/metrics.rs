@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::time::Instant;
 
 use prometheus::core::Collector;
 use prometheus::{
@@ -22,6 +23,7 @@ pub struct Metrics {
     pub input_unparsed_events: IntCounterVec,
     pub input_filtered_events: IntCounterVec,
     pub input_lag_bytes: IntGaugeVec,
+    pub input_failing: IntGaugeVec,
     pub http_requests: IntCounterVec,
     pub beats: BeatsMetrics,
     pub namespaces: NamespaceMetrics,
@@ -120,6 +122,11 @@ impl Metrics {
                 "input",
                 "Bytes in log files that have not been read.",
             )?,
+            input_failing: make.gauges(
+                "spoolship_input_failing",
+                "input",
+                "1 while the input has an error that keeps it from reading, otherwise 0.",
+            )?,
             outputs: OutputMetrics::new(&make)?,
             processor_failures: make.add(IntCounterVec::new(failures, &["output", "processor"]))?,
             derived: Mutex::new(Derived::new(&make)?),
@@ -130,6 +137,7 @@ impl Metrics {
     pub fn render(&self, status: &Status) -> Result<String> {
         let derived = lock(&self.derived);
         derived.set(status);
+        self.namespaces.expire(Instant::now());
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 }
