@@ -38,11 +38,17 @@ fn unusable(location: Location<'_>, why: impl std::fmt::Display) -> Failure {
 
 pub fn read(location: Location<'_>) -> Result<Vec<u8>, Failure> {
     read_path(&location.path()).map_err(|error| match (error.kind(), location) {
-        (io::ErrorKind::NotFound, Location::File(_)) => unusable(location, "it does not exist"),
+        (io::ErrorKind::NotFound, Location::File(_)) => unusable(
+            location,
+            "it does not exist; create it, or correct the path",
+        ),
         (io::ErrorKind::NotFound, _) => unusable(
             location,
             "it does not exist; create it in the operator's namespace",
         ),
+        (io::ErrorKind::PermissionDenied, _) => {
+            unusable(location, format!("{error}; let the agent's user read it"))
+        }
         _ => unusable(location, error),
     })
 }

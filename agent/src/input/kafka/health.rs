@@ -13,6 +13,7 @@ const REPEAT_AFTER: Duration = Duration::from_secs(30);
 /// What can go wrong. Of several problems, the first here is shown.
 #[derive(Clone, Copy)]
 pub enum Concern {
+    Credentials,
     Cluster,
     Group,
     Locating,
@@ -77,6 +78,7 @@ impl Health {
 fn explain(concern: Concern, error: &KafkaError, client: &Client) -> String {
     let what = match concern {
         Concern::Cluster | Concern::Topics => "list the topics",
+        Concern::Credentials => "read the credentials",
         Concern::Group => "take part in the group",
         Concern::Locating => "find where to start reading",
         Concern::Committing => "commit offsets",

@@ -91,6 +91,9 @@ impl Member {
             self.has_left = true;
             true
         });
+        let unusable = lasting.registry_credentials.current().err();
+        let unusable = unusable.map(|failure| failure.to_string());
+        self.health.set(Concern::Credentials, unusable);
         (self.health).show(&self.flow, self.has_joined, lasting.surroundings.status());
         is_busy || self.has_left
     }

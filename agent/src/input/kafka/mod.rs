@@ -23,9 +23,10 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use spoolship_crds::KafkaInput;
+use spoolship_crds::{KafkaInput, SchemaRegistry};
 
 use super::service::{Service, Surroundings};
+use crate::credentials::{self, Rotating};
 use crate::error::Error;
 use crate::kafka::Cluster;
 use crate::monitoring::ConsumerFigures;
@@ -52,6 +53,8 @@ struct Lasting {
     pool: Pool,
     topics: Topics,
     once: Option<Once>,
+    /// Whether these can be read. The decoders would find out only when a record needs a schema.
+    registry_credentials: Rotating<()>,
 }
 
 impl Kafka {
@@ -70,6 +73,7 @@ impl Service for Kafka {
             pool: Pool::start(&spec, &surroundings)?,
             topics: Topics::new(&spec),
             once: surroundings.once.then(Once::default),
+            registry_credentials: check_registry_credentials(&spec),
             spec,
             surroundings,
         };
@@ -96,6 +100,18 @@ impl Lasting {
     fn is_over(&self) -> bool {
         self.is_stopping() || self.once.as_ref().is_some_and(Once::is_done)
     }
+}
+
+fn check_registry_credentials(spec: &KafkaInput) -> Rotating<()> {
+    let registry = spec.avro.as_ref().and_then(|avro| avro.registry.clone());
+    let own = registry.clone();
+    Rotating::new(
+        registry.iter().flat_map(SchemaRegistry::locations),
+        move || {
+            let mut locations = own.iter().flat_map(SchemaRegistry::locations);
+            locations.try_for_each(|location| credentials::read(location).map(drop))
+        },
+    )
 }
 
 /// Returns when the input is over, or needs a new client.
