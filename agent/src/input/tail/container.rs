@@ -68,8 +68,7 @@ impl<'a> LogName<'a> {
 impl Container {
     /// From `ROOT/<namespace>_<pod>_<uid>/<container>`.
     pub fn at(folder: &Path) -> Option<Self> {
-        let (namespace, rest) = folder.parent()?.file_name()?.to_str()?.split_once('_')?;
-        let (pod, uid) = rest.rsplit_once('_')?;
+        let (namespace, pod, uid) = Self::pod_at(folder.parent()?)?;
         Some(Self {
             namespace: namespace.to_owned(),
             pod: pod.to_owned(),
@@ -80,6 +79,18 @@ impl Container {
             namespace_labels: None,
             gone: false,
         })
+    }
+
+    /// The namespace, name and UID that a pod's folder is named after.
+    pub fn pod_at(folder: &Path) -> Option<(&str, &str, &str)> {
+        let (namespace, rest) = folder.file_name()?.to_str()?.split_once('_')?;
+        let (pod, uid) = rest.rsplit_once('_')?;
+        Some((namespace, pod, uid))
+    }
+
+    /// Whether the API server has had news of it since this generation of the store.
+    pub fn has_changed_since(&self, generation: u64, pods: &PodStore) -> bool {
+        pods.has_changed_since(generation, &self.folder_uid, &self.namespace)
     }
 
     /// Takes the API server's latest word. Returns whether anything has changed.

@@ -10,6 +10,7 @@ use std::time::Instant;
 use spoolship_crds::{Input, InputKind, LineRules, RegexError};
 use spoolship_spool::BatchBuilder;
 
+use super::discovery::{ReadErrors, with_fix};
 use super::guard::Guard;
 use super::handle::{FileId, Handle, OpenCount, Stat};
 use super::log_file::LogFile;
@@ -84,6 +85,7 @@ pub struct Context {
     pub followed: HashSet<FileId>,
     /// The last thing that could not be read.
     pub problem: Option<String>,
+    pub errors: ReadErrors,
     pub read_warnings: Throttle,
     pub skip_warnings: Throttle,
     pub books: LossBooks,
@@ -97,6 +99,9 @@ impl Context {
         if let Some(why) = self.guard.forbids(&real_path, seen.id) {
             self.skip(path, why);
             return Ok(None);
+        }
+        if real_path != path && path.is_symlink() {
+            self.errors.record_working_link(path);
         }
         Ok(Some(Probe {
             path: path.to_owned(),
@@ -119,6 +124,15 @@ impl Context {
             .warn(format_args!("skipping {path:?}: {why}"));
     }
 
+    /// Logs the error, and makes it the input's own if it lasts.
+    pub fn read_failed(&mut self, input: Option<usize>, path: &Path, error: &io::Error) {
+        self.cannot_read(path, &with_fix(error));
+        if let (Some(input), Some(problem)) = (input, &self.problem) {
+            self.errors.record(input, path, problem.clone(), self.now);
+        }
+    }
+
+    /// Logs why something is not read, which also fails a run with `--once`.
     pub fn cannot_read(&mut self, path: &Path, error: &impl Display) {
         let problem = format!("cannot read {path:?}: {error}");
         self.read_warnings.warn(&problem);

@@ -6,6 +6,7 @@ use spoolship_spool::Result;
 
 use super::discovery::list_log_folder;
 use super::log_file::LogFile;
+use super::source::Source;
 use super::watcher::{Change, Target};
 use super::{Tailer, limits};
 
@@ -20,15 +21,11 @@ impl Tailer {
     pub(super) fn discover(&mut self) -> Result<bool> {
         let now = self.context.now;
         let (mut is_busy, overflowed) = self.take_notifications();
-        if overflowed || self.rescan_at().is_some_and(|at| at <= now) {
+        let is_rescan = overflowed || self.full_rescan_at().is_some_and(|at| at <= now);
+        if is_rescan {
             self.begin_rescan(overflowed || self.watcher.has_blind_spots);
         }
-        let generation = self
-            .context
-            .pods
-            .as_ref()
-            .map_or(0, |pods| pods.generation());
-        let pods_changed = std::mem::replace(&mut self.pods_generation, generation) != generation;
+        self.take_pod_changes();
 
         let Self {
             selection,
@@ -38,10 +35,7 @@ impl Tailer {
             ..
         } = self;
         self.pod_folders.scan(selection, sources, watcher, context);
-        for source in sources.values_mut() {
-            if pods_changed {
-                source.reconsider(selection, context);
-            }
+        for source in sources.active_mut() {
             if source.is_polled {
                 (source.touched, is_busy) = (true, true);
                 if source.is_quiet_for(POLLING_LINGERS, now) {
@@ -52,18 +46,38 @@ impl Tailer {
             if source.touched {
                 source.refresh(now);
             }
-            match (source.needs_listing, &source.container) {
-                (true, Some(_)) => list_log_folder(source, watcher, context),
-                (true, None) => self.globs.stale = true,
-                (false, _) => {}
+            if source.needs_listing && source.container.is_some() {
+                list_log_folder(source, watcher, context);
             }
         }
         self.globs.scan(selection, sources, watcher, context)?;
-        for source in sources.values_mut() {
+        limits::close_quiet_files(sources, context);
+        for source in sources.active_mut() {
             source.drop_finished_files(context)?;
         }
-        limits::close_quiet_files(sources, context);
+        if is_rescan {
+            context.errors.publish(&context.board.inputs, now);
+        }
         Ok(is_busy)
+    }
+
+    /// Chooses the input again for each container that the API server has had news of.
+    fn take_pod_changes(&mut self) {
+        let Some(pods) = self.context.pods.clone() else {
+            return;
+        };
+        let seen = std::mem::replace(&mut self.pods_generation, pods.generation());
+        if seen == self.pods_generation {
+            return;
+        }
+        let has_changed = |source: &Source| {
+            let container = source.container.as_ref();
+            container.is_some_and(|container| container.has_changed_since(seen, &pods))
+        };
+        self.sources.activate_containers(has_changed);
+        for source in self.sources.active_mut().filter(|it| has_changed(it)) {
+            source.reconsider(&self.selection, &mut self.context);
+        }
     }
 
     /// Returns whether any came, and whether some were dropped.
@@ -82,26 +96,43 @@ impl Tailer {
                     (source.is_polled, source.needs_listing) = (true, true);
                 }
             }
-            Change::Rearranged(Target::Source(key)) => {
-                self.sources
-                    .get_mut(key)
-                    .into_iter()
-                    .for_each(|s| s.needs_listing = true);
-            }
             Change::Begun(key) => {
                 if let Some(source) = self.sources.get_mut(key) {
                     (source.needs_listing, source.has_new_file) = (true, true);
                 }
             }
-            Change::Rearranged(Target::PodRoot) => self.pod_folders.root_changed(),
-            Change::Rearranged(Target::Pod(folder)) => self.pod_folders.pod_changed(folder),
-            Change::Rearranged(Target::GlobFolder) => self.globs.stale = true,
+            Change::Rearranged {
+                target,
+                name,
+                is_folder,
+            } => match (target, name) {
+                (Target::Source(key), _) => {
+                    if let Some(source) = self.sources.get_mut(key) {
+                        source.needs_listing = true;
+                    }
+                }
+                (Target::PodRoot(_), None) => self.pod_folders.root_changed(),
+                (Target::PodRoot(root), Some(name)) => {
+                    self.pod_folders.pod_changed(&root.join(name))
+                }
+                (Target::Pod(folder), _) => self.pod_folders.pod_changed(folder),
+                (Target::GlobFolder(folder), _) => {
+                    let path = name.map_or_else(|| folder.clone(), |name| folder.join(name));
+                    self.globs.path_changed(path, is_folder, &self.selection);
+                }
+            },
         });
         (notified, overflowed)
     }
 
+    /// When to look at the disk even if nothing is notified.
     pub(super) fn rescan_at(&self) -> Option<Instant> {
-        let interval = if self.watcher.has_blind_spots {
+        let times = [self.full_rescan_at(), self.globs.recheck_at()];
+        times.into_iter().flatten().min()
+    }
+
+    fn full_rescan_at(&self) -> Option<Instant> {
+        let interval = if self.watcher.has_blind_spots || self.context.errors.has_unconfirmed() {
             BLIND_RESCAN
         } else {
             RESCAN
@@ -121,6 +152,7 @@ impl Tailer {
         self.pod_folders.forget_changed(thorough);
         self.globs.stale = true;
         for source in self.sources.values_mut() {
+            source.renew_counters(&self.context);
             let stamp = source.folder_stamp.filter(|_| !thorough);
             match stamp.is_some_and(|stamp| stamp.still_fits(source.key.path())) {
                 true => source.refresh_all(self.context.now),
@@ -133,7 +165,7 @@ impl Tailer {
     pub(super) fn catch_truncations(&mut self) -> Result<()> {
         let mut plain = self
             .sources
-            .values_mut()
+            .active_mut()
             .filter(|s| s.container.is_none() && s.input().is_some());
         plain.try_for_each(|source| {
             if self.context.once {

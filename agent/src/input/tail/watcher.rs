@@ -1,6 +1,7 @@
 //! File notification. It only says where to look; listings and reads find out what happened.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
@@ -21,10 +22,10 @@ const LAYOUT: WatchMask = WatchMask::CREATE
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     /// The folder that holds all pods' folders.
-    PodRoot,
+    PodRoot(PathBuf),
     Pod(PathBuf),
-    /// A folder that a glob reaches into.
-    GlobFolder,
+    /// A folder that a glob reaches into, or the nearest one above it while that is missing.
+    GlobFolder(PathBuf),
     /// A container's folder, or a file of a `files` input.
     Source(SourceKey),
 }
@@ -37,7 +38,12 @@ pub enum Change<'a> {
     /// A container's runtime has begun a log file.
     Begun(&'a SourceKey),
     /// Something was added, renamed or deleted.
-    Rearranged(&'a Target),
+    Rearranged {
+        target: &'a Target,
+        /// The entry's name in the watched folder. `None` for the watched thing itself.
+        name: Option<&'a OsStr>,
+        is_folder: bool,
+    },
     /// Notifications were dropped.
     Unknown,
 }
@@ -95,7 +101,14 @@ impl Watcher {
                     self.warnings
                         .warn("polling some files: raise fs.inotify.max_user_watches");
                 }
-                self.has_blind_spots = true;
+                // If a pod's or a container's folder comes back, the watch above it sees that.
+                let is_kubelets_folder = match &target {
+                    Target::Pod(_) => true,
+                    Target::Source(SourceKey::Container(folder)) => folder == path,
+                    _ => false,
+                };
+                let is_gone = error.kind() == io::ErrorKind::NotFound;
+                self.has_blind_spots |= !(is_kubelets_folder && is_gone);
             }
         }
     }
@@ -157,7 +170,12 @@ impl Watcher {
                         Target::Source(key @ SourceKey::Container(_)) if is_new_log => {
                             Change::Begun(key)
                         }
-                        target => Change::Rearranged(target),
+                        target => Change::Rearranged {
+                            target,
+                            name: event.name,
+                            is_folder: event.name.is_none()
+                                || event.mask.contains(EventMask::ISDIR),
+                        },
                     });
                 }
                 if event.mask.contains(EventMask::IGNORED) {

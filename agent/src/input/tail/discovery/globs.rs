@@ -1,17 +1,20 @@
 //! Finds the files of `files` inputs, and tells the known ones from the new.
+//!
+//! A rescan looks at everything. Between rescans, a scan looks only at the paths that were notified
+//! and at the files of active sources, and turns into a full one if that leaves any doubt.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use spoolship_crds::StartAt;
 use spoolship_spool::Result;
-use walkdir::WalkDir;
 
 use super::copies::Originals;
 use super::missed_rotations::Rotations;
-use super::{Selection, Sources, is_gone};
+use super::walk::{Match, Walk, record_error};
+use super::{Selection, Sources};
 use crate::input::tail::context::{Context, Probe};
 use crate::input::tail::handle::{FileId, Stat};
 use crate::input::tail::log_file::{Location, LogFile};
@@ -22,19 +25,21 @@ use crate::input::tail::text::Charset;
 use crate::input::tail::watcher::{Target, Watcher};
 
 const FILE_CLOCK_SLACK_NS: i64 = 20_000_000;
+/// How often a possible copy, or a path that was rotated, is looked at again.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A source, and the number of one of its files.
 type FileRef = (SourceKey, u64);
 
-struct Match {
-    input: usize,
-    path: PathBuf,
-    stat: Stat,
-}
-
 #[derive(Default)]
 pub struct GlobScanner {
+    /// Whether a full scan is due.
     pub stale: bool,
+    /// The paths where something was added, renamed or deleted since the last scan.
+    changed: BTreeSet<PathBuf>,
+    /// Whether the last scan accounted for every known file, so that the next can be partial.
+    is_in_step: bool,
+    recheck_at: Option<Instant>,
     /// Possible copies, held open in case they are not, and when each was first seen.
     deferred: HashMap<FileId, (Match, Probe, Instant)>,
     rotations: Rotations,
@@ -46,13 +51,33 @@ struct Scan<'a> {
     sources: &'a mut Sources,
     watcher: &'a mut Watcher,
     context: &'a mut Context,
-    /// The known files that have not been seen yet, by inode.
+    /// The active sources' files that have not been seen yet, by inode.
     unseen: HashMap<u64, Vec<FileRef>>,
     /// Whether every folder could be listed, and every file stayed put.
     complete: bool,
 }
 
 impl GlobScanner {
+    /// Takes a notification, unless it is of something that no input could read.
+    pub fn path_changed(&mut self, path: PathBuf, is_folder: bool, selection: &Selection) {
+        let matches = |path: &Path| selection.glob_input(path).is_some();
+        let leads_to_matches = selection.may_lead_to_matches(&path);
+        if leads_to_matches && !is_folder && path.is_dir() {
+            // It is a link to a folder, and only a walk from the top can tell whether it loops.
+            self.stale = true;
+        } else if matches(&path)
+            || (leads_to_matches && is_folder)
+            || rotated_from(&path).is_some_and(|original| matches(&original))
+        {
+            self.changed.insert(path);
+        }
+    }
+
+    /// When a scan is due even if nothing is notified.
+    pub fn recheck_at(&self) -> Option<Instant> {
+        self.recheck_at
+    }
+
     pub fn scan(
         &mut self,
         selection: &Selection,
@@ -60,23 +85,71 @@ impl GlobScanner {
         watcher: &mut Watcher,
         context: &mut Context,
     ) -> Result<()> {
-        if !std::mem::take(&mut self.stale) {
+        let needs_listing = |source: &Source| source.container.is_none() && source.needs_listing;
+        let is_due = self.stale
+            || !self.changed.is_empty()
+            || self.recheck_at.is_some_and(|at| at <= context.now)
+            || sources.active().any(needs_listing);
+        if !is_due {
             return Ok(());
         }
+        self.stale |= context.once || !self.is_in_step;
+        if !self.stale {
+            self.make_passes(false, selection, sources, watcher, context)?;
+        }
+        if std::mem::take(&mut self.stale) {
+            self.make_passes(true, selection, sources, watcher, context)?;
+        }
+        self.changed.clear();
+        for source in sources.active_mut().filter(|s| s.container.is_none()) {
+            // One that has only just been found truncated is still to be searched after.
+            source.needs_listing =
+                source.truncated.is_some() && source.input().is_some() && !source.files.is_empty();
+            source.due = Some(context.now);
+        }
+        let is_waiting = !self.deferred.is_empty() || self.rotations.searching().next().is_some();
+        self.recheck_at = (is_waiting && !context.once).then_some(context.now + RECHECK_INTERVAL);
+        Ok(())
+    }
+
+    fn make_passes(
+        &mut self,
+        is_full: bool,
+        selection: &Selection,
+        sources: &mut Sources,
+        watcher: &mut Watcher,
+        context: &mut Context,
+    ) -> Result<()> {
         let mut missing_before = HashSet::new();
         // A file that is renamed during a pass can be missed by it, but not by two.
         for _ in 0..2 {
+            let paths = if is_full {
+                sources.activate_all();
+                context.followed.clear();
+                None
+            } else {
+                Some(self.paths_to_visit(sources))
+            };
             self.rotations.note_newest(sources);
-            let mut scan = Scan::new(selection, sources, watcher, context);
-            let matches = scan.walk();
-            let new = matches
+            let Walk {
+                matches, complete, ..
+            } = Walk::run(paths.as_ref(), selection, watcher, context);
+            let mut scan = Scan::new(selection, sources, watcher, context, complete);
+            let new: Vec<_> = matches
                 .into_iter()
                 .filter_map(|found| scan.recognise(found))
                 .collect();
             let missing = scan.look_beside();
+            let needs_full_scan = !is_full && scan.leaves_doubt(&new, &missing);
+            // The renames that this pass has seen would be no news to the next.
             self.rotations
                 .catch_up(selection, scan.sources, scan.context)?;
+            if needs_full_scan {
+                self.stale = true;
+                return Ok(());
+            }
             self.add_new(&mut scan, new)?;
+            self.is_in_step = scan.complete && missing.is_subset(&missing_before);
             if missing.is_empty() {
                 break;
             }
@@ -90,14 +163,33 @@ impl GlobScanner {
             }
             missing_before = missing;
         }
-        for source in sources.values_mut().filter(|s| s.container.is_none()) {
-            // One that has only just been found truncated is still to be searched after.
-            source.needs_listing =
-                source.truncated.is_some() && source.input().is_some() && !source.files.is_empty();
-            source.due = Some(context.now);
-        }
-        watcher.has_blind_spots |= !self.deferred.is_empty() || self.rotations.is_searching();
         Ok(())
+    }
+
+    /// The paths of a partial scan. It activates the sources that may have files at them.
+    fn paths_to_visit(&self, sources: &mut Sources) -> BTreeSet<PathBuf> {
+        let deferred = self.deferred.values().map(|(found, ..)| found.path.clone());
+        let searched = self.rotations.searching().map(|key| key.path().to_owned());
+        let notified = self.changed.iter().cloned();
+        let mut pending: Vec<_> = notified.chain(deferred).chain(searched).collect();
+        let mut paths = BTreeSet::new();
+        loop {
+            for path in pending.drain(..) {
+                sources.activate_under(&path);
+                if let Some(original) = rotated_from(&path) {
+                    sources.activate(&SourceKey::Path(original));
+                }
+                paths.insert(path);
+            }
+            for source in sources.active().filter(|s| s.container.is_none()) {
+                let locations = source.files.iter().filter_map(|f| f.location.as_ref());
+                let own = locations.map(|at| &*at.path).chain([source.key.path()]);
+                pending.extend(own.filter(|it| !paths.contains(*it)).map(Path::to_owned));
+            }
+            if pending.is_empty() {
+                return paths;
+            }
+        }
     }
 
     fn add_new(&mut self, scan: &mut Scan<'_>, mut new: Vec<Match>) -> Result<()> {
@@ -159,81 +251,41 @@ impl<'a> Scan<'a> {
         sources: &'a mut Sources,
         watcher: &'a mut Watcher,
         context: &'a mut Context,
+        complete: bool,
     ) -> Self {
         let mut unseen: HashMap<u64, Vec<FileRef>> = HashMap::new();
-        for source in sources.values().filter(|source| source.container.is_none()) {
+        for source in sources.active().filter(|source| source.container.is_none()) {
             for file in &source.files {
                 let known = unseen.entry(file.position.inode).or_default();
                 known.push((source.key.clone(), file.number));
+                if let Some(at) = &file.location {
+                    context.followed.remove(&at.stat.id);
+                }
             }
         }
-        context.followed.clear();
         Self {
             selection,
             sources,
             watcher,
             context,
             unseen,
-            complete: true,
+            complete,
         }
     }
 
-    /// Every file that matches, once, with the first input that matches it.
-    fn walk(&mut self) -> Vec<Match> {
-        let (mut matches, mut ids) = (Vec::new(), HashSet::new());
-        for (input, rule) in &self.selection.files {
-            for (folder, depth) in &rule.walks {
-                // A folder that is missing can only be found by looking again.
-                self.watcher.watch(folder, Target::GlobFolder);
-                for entry in WalkDir::new(folder)
-                    .min_depth(1)
-                    .max_depth(*depth)
-                    .follow_links(true)
-                {
-                    let entry = match entry {
-                        Ok(entry) => entry,
-                        Err(error) => {
-                            if let (Some(path), Some(error)) = (error.path(), error.io_error()) {
-                                self.note_error(path, error);
-                            }
-                            continue;
-                        }
-                    };
-                    let path = entry.path();
-                    if entry.file_type().is_dir() && entry.depth() < *depth {
-                        self.watcher.watch(path, Target::GlobFolder);
-                    } else if rule.matches(path) {
-                        match Stat::at(path) {
-                            Ok(Some(stat)) if ids.insert(stat.id) => matches.push(Match {
-                                // It may have appeared just after an earlier input was walked.
-                                input: self.selection.glob_input(path).unwrap_or(*input),
-                                path: entry.into_path(),
-                                stat,
-                            }),
-                            Ok(_) => {}
-                            Err(error) => self.note_error(path, &error),
-                        }
-                    }
-                }
-            }
-        }
-        matches
-    }
-
-    fn note_error(&mut self, path: &Path, error: &std::io::Error) {
-        let is_link_loop = error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error());
-        if !is_gone(error) && !is_link_loop {
-            self.context.cannot_read(path, error);
-            // A folder that stays forbidden must not keep positions of deleted files for ever.
-            self.complete &= error.kind() == std::io::ErrorKind::PermissionDenied;
-        }
+    /// Whether a file may have been moved from or to a place that a partial scan has not seen.
+    fn leaves_doubt(&mut self, new: &[Match], missing: &HashSet<FileRef>) -> bool {
+        let is_followed = |found: &Match| self.context.followed.contains(&found.stat.id);
+        let may_exist = |known| file_mut(self.sources, known).is_some_and(|f| !is_deleted(f));
+        new.iter().any(is_followed) || missing.iter().any(may_exist)
     }
 
     fn probe(&mut self, found: &Match) -> Option<Probe> {
         let probe = self.context.probe(&found.path, found.stat, false);
         probe.unwrap_or_else(|error| {
-            self.note_error(&found.path, &error);
-            self.watcher.has_blind_spots = true;
+            self.complete &= record_error(found.input, &found.path, &error, self.context);
+            // A file that stays forbidden is no reason to poll all the others.
+            self.watcher.has_blind_spots |= error.kind() != std::io::ErrorKind::PermissionDenied;
             None
         })
     }
@@ -317,37 +369,29 @@ impl<'a> Scan<'a> {
     /// Looks for unseen files in the folders where they were. Returns those that are not there.
     fn look_beside(&mut self) -> HashSet<FileRef> {
         let unseen: Vec<FileRef> = self.unseen.values().flatten().cloned().collect();
-        let folder = |known| {
-            Some(
-                file_mut(self.sources, known)?
-                    .position
-                    .path()
-                    .parent()?
-                    .to_owned(),
-            )
-        };
-        let folders: HashSet<PathBuf> = unseen.iter().filter_map(folder).collect();
-        for entry in folders
-            .iter()
-            .filter_map(|f| fs::read_dir(f).ok())
-            .flatten()
-            .flatten()
-        {
-            let path = entry.path();
-            if let Ok(Some(stat)) = Stat::at(&path)
-                && self
-                    .unseen
-                    .get(&stat.id.inode)
-                    .is_some_and(|known| !known.is_empty())
-            {
-                self.claim(
-                    &Match {
-                        input: 0,
-                        path,
-                        stat,
-                    },
-                    false,
-                );
+        // The folders to list, each with an input that has files in it.
+        let mut folders = HashMap::new();
+        for known in &unseen {
+            let source = self.sources.get_mut(&known.0);
+            let input = source.and_then(|source| source.input()).unwrap_or(0);
+            let Some(file) = file_mut(self.sources, known).filter(|f| !is_deleted(f)) else {
+                continue;
+            };
+            let folder = file.position.path().parent().map(Path::to_owned);
+            if let Some(path) = file.location.as_ref().map(|at| at.path.clone()) {
+                self.claim_unmatched(input, path);
+            }
+            let inode = file_mut(self.sources, known).map(|file| file.position.inode);
+            let still_unseen = inode.and_then(|inode| self.unseen.get(&inode));
+            if still_unseen.is_some_and(|files| files.contains(known)) {
+                folders.extend(folder.map(|folder| (folder, input)));
+            }
+        }
+        for (folder, input) in folders {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                if !self.sources.is_idle(&SourceKey::Path(entry.path())) {
+                    self.claim_unmatched(input, entry.path());
+                }
             }
         }
         let mut missing: HashSet<FileRef> = self.unseen.values().flatten().cloned().collect();
@@ -355,6 +399,18 @@ impl<'a> Scan<'a> {
             file_mut(self.sources, known).is_some_and(|f| f.location.is_some() || !f.searched)
         });
         missing
+    }
+
+    /// If an unseen file is at this path, which the walk did not match, notes that.
+    fn claim_unmatched(&mut self, input: usize, path: PathBuf) {
+        if let Ok(Some(stat)) = Stat::at(&path)
+            && self
+                .unseen
+                .get(&stat.id.inode)
+                .is_some_and(|known| !known.is_empty())
+        {
+            self.claim(&Match { input, path, stat }, false);
+        }
     }
 
     fn follow(&mut self, found: Match, probe: Probe) {
@@ -377,9 +433,15 @@ impl<'a> Scan<'a> {
         let file = source.add_file(self.context.now);
         file.adopt(probe, &name, self.context);
         if let Some(Err(error)) = charset.map(|charset| file.skip_to_end(charset, self.context)) {
-            self.context.cannot_read(&found.path, &error);
+            self.context
+                .read_failed(Some(found.input), &found.path, &error);
         }
     }
+}
+
+/// Whether the file is known to have no name left, which only its descriptor can tell.
+fn is_deleted(file: &LogFile) -> bool {
+    file.current_stat().is_some_and(|stat| stat.deleted)
 }
 
 fn is_older_than_spool(stat: Stat, context: &Context) -> bool {

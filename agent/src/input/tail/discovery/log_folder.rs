@@ -4,6 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::links::{link_target, linked_files};
 use super::{FolderStamp, is_gone};
 use crate::input::tail::container::LogName;
 use crate::input::tail::context::{Context, Probe};
@@ -19,10 +20,10 @@ const ATTEMPTS: usize = 4;
 /// With this many files, kubelet by default deletes one at each rotation.
 const KUBELET_MAX_FILES: usize = 5;
 
-/// What a listing found, file by file.
+/// What a listing found, file by file. Each has its name in the folder, or that of the link to it.
 enum Sighting {
-    Known(usize, Location),
-    Opened(Probe),
+    Known(usize, Location, PathBuf),
+    Opened(Probe, PathBuf),
 }
 
 pub fn list_log_folder(source: &mut Source, watcher: &mut Watcher, context: &mut Context) {
@@ -61,7 +62,7 @@ pub fn list_log_folder(source: &mut Source, watcher: &mut Watcher, context: &mut
             }
             Err(error) if is_gone(&error) => {}
             Err(error) => {
-                context.cannot_read(&folder, &error);
+                context.read_failed(source.input(), &folder, &error);
                 break;
             }
         }
@@ -93,27 +94,33 @@ fn look(
         }
         let is_link = path.is_symlink();
         folder_stamp.take_if(|_| is_link);
-        if is_link && stamp.is_none() {
+        let files = if is_link {
             // Docker's logs are elsewhere, and the folder's watch does not see them change.
-            watcher.watch(path, Target::Source(source.key.clone()));
-        }
-        let stat = match Stat::at(path) {
-            Err(error) if is_gone(&error) && is_link => None,
-            result => result?,
+            // Once their own folder has gone, a failed watch would only cause needless polling.
+            let has_folder = |target: PathBuf| target.parent().is_some_and(Path::exists);
+            if stamp.is_none() && link_target(path).is_some_and(has_folder) {
+                watcher.watch(path, Target::Source(source.key.clone()));
+            }
+            linked_files(path, &source.files)?
+        } else {
+            Vec::from_iter(Stat::at(path)?.map(|stat| (path.clone(), stat)))
         };
-        let Some(stat) = stat else { continue };
-        if let Some(index) = source.files.iter().position(|file| file.is_surely(stat)) {
-            let path = path.clone();
-            sightings.push(Sighting::Known(
-                index,
-                Location {
+        if let Some(input) = source.input().filter(|_| is_link && files.is_empty()) {
+            context.errors.record_dangling(input, path, context.now);
+        }
+        let name = name_of(path);
+        for (path, stat) in files {
+            if let Some(index) = source.files.iter().position(|file| file.is_surely(stat)) {
+                let location = Location {
                     path,
                     stat,
                     gzipped,
-                },
-            ));
-        } else if source.input().is_some() || !source.files.is_empty() {
-            sightings.extend(context.probe(path, stat, gzipped)?.map(Sighting::Opened));
+                };
+                sightings.push(Sighting::Known(index, location, name.to_owned()));
+            } else if source.input().is_some() || !source.files.is_empty() {
+                let probe = context.probe(&path, stat, gzipped)?;
+                sightings.extend(probe.map(|probe| Sighting::Opened(probe, name.to_owned())));
+            }
         }
     }
     Ok(sightings)
@@ -126,12 +133,11 @@ fn reconcile(source: &mut Source, sightings: Vec<Sighting>, context: &mut Contex
     let known_run = source.files.iter().map(restart_of).max();
     for sighting in sightings {
         match sighting {
-            Sighting::Known(index, location) => {
-                let name = PathBuf::from(name_of(&location.path));
+            Sighting::Known(index, location, name) => {
                 source.files[index].locate(location, &name, now);
                 listed[index] = true;
             }
-            Sighting::Opened(probe) => opened.push(probe),
+            Sighting::Opened(probe, name) => opened.push((probe, name)),
         }
     }
     for (file, _) in source
@@ -145,10 +151,9 @@ fn reconcile(source: &mut Source, sightings: Vec<Sighting>, context: &mut Contex
             file.refresh(now);
         }
     }
-    for probe in opened {
-        let name = PathBuf::from(name_of(&probe.path));
-        let candidates =
-            (0..listed.len()).filter(|i| !listed[*i] && continues(&source.files[*i], &probe));
+    for (probe, name) in opened {
+        let candidates = (0..listed.len())
+            .filter(|i| !listed[*i] && continues(&source.files[*i], &probe, &name));
         let file = match candidates.max_by_key(|i| source.files[*i].position.head_len) {
             Some(index) => {
                 listed[index] = true;
@@ -223,9 +228,8 @@ fn stamp_of(file: &LogFile) -> Option<String> {
 }
 
 /// Whether the probed file is this one, or its gzip.
-fn continues(file: &LogFile, probe: &Probe) -> bool {
-    let same_run =
-        LogName::parse(name_of(&probe.path)).is_some_and(|n| n.restart == restart_of(file));
+fn continues(file: &LogFile, probe: &Probe, name: &Path) -> bool {
+    let same_run = LogName::parse(name).is_some_and(|n| n.restart == restart_of(file));
     let is_itself = file.has_inode_of(probe.stat) && file.handle.is_none();
     // Any gzip could be that of a file last seen empty, so none is taken for it.
     let is_its_gzip = probe.handle.gzipped && file.position.head_len > 0;

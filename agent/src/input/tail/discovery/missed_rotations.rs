@@ -45,7 +45,7 @@ impl From<&FilePosition> for Seen {
 
 #[derive(Default)]
 pub struct Rotations {
-    /// The newest file of each source before the current scan.
+    /// The newest file of each active source before the current scan.
     newest: Vec<(SourceKey, Seen)>,
     /// The files that have lately been rotated, oldest first, and until when to search after them.
     searches: HashMap<SourceKey, Vec<(Seen, Instant)>>,
@@ -55,15 +55,16 @@ pub struct Rotations {
 impl Rotations {
     pub fn note_newest(&mut self, sources: &Sources) {
         let plain = sources
-            .values()
+            .active()
             .filter(|s| s.container.is_none() && s.input().is_some());
         self.newest = plain
             .filter_map(|s| Some((s.key.clone(), (&s.files.last()?.position).into())))
             .collect();
     }
 
-    pub fn is_searching(&self) -> bool {
-        !self.searches.is_empty()
+    /// The sources whose rotated files are still being searched for.
+    pub fn searching(&self) -> impl Iterator<Item = &SourceKey> {
+        self.searches.keys()
     }
 
     /// To be called once every known file has been looked for.

@@ -41,12 +41,15 @@ pub struct FilesRule {
     pub walks: Vec<(PathBuf, usize)>,
     include: GlobSet,
     exclude: GlobSet,
+    /// The folders on the way to a match. `None` if a glob cannot be cut at its slashes.
+    folders: Option<GlobSet>,
 }
 
 pub struct Selection {
     /// Each rule with the index of its input.
     pub containers: Vec<(usize, ContainersRule)>,
     pub files: Vec<(usize, FilesRule)>,
+    pub is_in_cluster: bool,
     /// In a cluster, a container elsewhere cannot hide by taking the agent's name.
     agent_namespace: Option<String>,
 }
@@ -57,6 +60,7 @@ impl Selection {
         let mut selection = Self {
             containers: Vec::new(),
             files: Vec::new(),
+            is_in_cluster: crate::input::node_name().is_some(),
             agent_namespace: std::env::var(NAMESPACE_ENV).ok(),
         };
         for (index, input) in inputs.iter().enumerate() {
@@ -106,6 +110,16 @@ impl Selection {
         Container::at(folder).is_some_and(|c| self.candidates(folder, &c).next().is_some())
     }
 
+    /// The first input that may read some container of the pod with this folder.
+    pub fn input_of_pod(&self, folder: &Path) -> Option<usize> {
+        let (namespace, ..) = Container::pod_at(folder)?;
+        let reads = |rule: &ContainersRule| {
+            folder.parent() == Some(&rule.root) && rule.spec.selects_namespace(namespace)
+        };
+        let (input, _) = self.containers.iter().find(|(_, rule)| reads(rule))?;
+        Some(*input)
+    }
+
     pub fn choose_for_container(&self, folder: &Path, container: &Container) -> Option<Choice> {
         if container
             .annotation(EXCLUDE_ANNOTATION)
@@ -135,6 +149,11 @@ impl Selection {
             .iter()
             .find(|(_, rule)| rule.matches(path))
             .map(|(input, _)| *input)
+    }
+
+    pub fn may_lead_to_matches(&self, folder: &Path) -> bool {
+        let mut rules = self.files.iter();
+        rules.any(|(_, rule)| rule.may_lead_to_matches(folder))
     }
 
     pub fn excludes(&self, input: Option<usize>, path: &Path) -> bool {
@@ -191,14 +210,31 @@ impl FilesRule {
                 true => glob,
                 false => pattern(&glob),
             });
+        let patterns: Vec<_> = spec.paths.iter().map(pattern).collect();
+        let folders = patterns.iter().flat_map(|pattern| {
+            // A glob that ends in `**` also matches in the folders that it matches.
+            let own_name = usize::from(!pattern.ends_with("**"));
+            let folders = Path::new(pattern).ancestors().skip(own_name);
+            folders.map(Path::to_string_lossy)
+        });
         Ok(Self {
+            folders: compile_globs(folders).ok(),
             walks: walks.collect(),
-            include: compile_globs(spec.paths.iter().map(pattern))?,
+            include: compile_globs(&patterns)?,
             exclude: compile_globs(exclusions)?,
         })
     }
 
     pub fn matches(&self, path: &Path) -> bool {
         self.include.is_match(path) && !self.exclude.is_match(path)
+    }
+
+    pub fn may_lead_to_matches(&self, folder: &Path) -> bool {
+        self.folders.as_ref().is_none_or(|it| it.is_match(folder))
+    }
+
+    /// Whether matches may be in the folder, and `exclude` does not name all that is in it.
+    pub fn wants_folder(&self, folder: &Path) -> bool {
+        self.may_lead_to_matches(folder) && !self.exclude.is_match(folder.join("*"))
     }
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use encoding_rs::Encoding;
 use spoolship_crds::MULTILINE_ANNOTATION;
+use spoolship_crds::report::LagCause;
 
 use super::Source;
 use crate::input::tail::context::Context;
@@ -28,6 +29,29 @@ pub struct Assignment {
 impl Source {
     pub fn input(&self) -> Option<usize> {
         self.assignment.as_ref().map(|assignment| assignment.input)
+    }
+
+    /// Why its unread lines are being held back, if they are.
+    pub fn lag_cause(&self, spool_is_blocked: bool) -> Option<LagCause> {
+        let assignment = self.assignment.as_ref()?;
+        if assignment.undecided {
+            Some(LagCause::UnknownPod)
+        } else if spool_is_blocked {
+            Some(LagCause::SpoolFull)
+        } else {
+            let is_limited = assignment.bucket.as_ref().is_some_and(Bucket::is_holding);
+            is_limited.then_some(LagCause::RateLimit)
+        }
+    }
+
+    /// Asks again for its namespace's own series, if there was no room for them before.
+    pub fn renew_counters(&mut self, context: &Context) {
+        if let (Some(assignment), Some(container)) = (&mut self.assignment, &self.container)
+            && assignment.counters.is_shared()
+        {
+            let board = &context.board;
+            assignment.counters = board.namespace_counters(assignment.input, &container.namespace);
+        }
     }
 
     /// Takes the API server's latest word on a container, and chooses its input by that.
