@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use spoolship_crds::report::LaggingSource;
 use spoolship_spool::{Loss, Losses, letters, reason};
 
 use super::{Board, ConsumerFigures, OutputStatus, lock};
@@ -54,6 +55,7 @@ pub struct InputFigures {
     pub unacknowledged_bytes: Option<usize>,
     #[serde(flatten)]
     pub consumer: Option<ConsumerFigures>,
+    lagging: Vec<LaggingSource>,
     last_error: Option<String>,
 }
 
@@ -129,6 +131,7 @@ impl Board {
             lag_bytes: input.lag_bytes.get(),
             unacknowledged_bytes: input.unacknowledged_bytes(),
             consumer: input.consumer(),
+            lagging: input.lagging(),
             last_error: input.last_error(),
         });
         let blocked = lock(&self.blocked).reason();
