@@ -79,7 +79,7 @@ impl Board {
         let inputs = spec
             .inputs
             .iter()
-            .map(|input| InputStatus::new(&input.name, &metrics));
+            .map(|input| InputStatus::new(input, &metrics));
         let outputs = spec
             .outputs
             .iter()

@@ -17,6 +17,7 @@ mod files;
 mod golden;
 mod harness;
 mod http;
+mod input_status;
 mod kafka;
 mod kafka_input;
 mod lines;

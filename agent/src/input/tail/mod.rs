@@ -10,6 +10,7 @@ mod discovery;
 mod guard;
 mod handle;
 mod inquiry;
+mod lag;
 mod limits;
 mod log_file;
 mod looking;
@@ -107,6 +108,7 @@ impl Tailer {
             guard: Guard::new(settings),
             followed: HashSet::new(),
             problem: None,
+            errors: Default::default(),
             read_warnings: Throttle::default(),
             skip_warnings: Throttle::default(),
             books: Default::default(),
@@ -116,8 +118,8 @@ impl Tailer {
                 .builder
                 .set_position(BIRTH_KEY, context.spool_birth_ns.to_string().into())?;
         }
-        for (key, source) in &mut sources {
-            match key {
+        for source in sources.values_mut() {
+            match &source.key {
                 SourceKey::Container(_) => source.reconsider(&selection, &mut context),
                 SourceKey::Path(path) => {
                     source.assign(selection.glob_input(path).map(Into::into), &mut context)
@@ -154,7 +156,7 @@ impl Tailer {
             if self.round.is_empty() {
                 let due = self
                     .sources
-                    .values()
+                    .active()
                     .filter(|s| s.due.is_some_and(|at| at <= now));
                 self.round.extend(due.map(|source| source.key.clone()));
             }
@@ -172,10 +174,10 @@ impl Tailer {
 
     /// Ends the batch, with every position that goes with its events.
     fn finish_batch(&mut self) -> Result<Option<Submission>> {
-        for source in self.sources.values_mut() {
+        for source in self.sources.active_mut() {
             source.save(&mut self.context)?;
         }
-        self.sources.retain(|_, source| !source.is_over());
+        self.sources.prune();
         if self.context.builder.is_empty() {
             return Ok(None);
         }

@@ -27,25 +27,12 @@ impl Tailer {
         Ok(())
     }
 
-    fn publish_lag(&self) {
-        let mut lag = vec![0; self.context.events_by_input.len()];
-        for source in self.sources.values() {
-            source
-                .input()
-                .into_iter()
-                .for_each(|input| lag[input] += source.lag_bytes());
-        }
-        for (input, bytes) in self.context.board.inputs.iter().zip(lag) {
-            input.lag_bytes.set(bytes as i64);
-        }
-    }
-
     /// When a source next needs a turn or a listing.
     fn next_work_at(&self) -> Option<Instant> {
         let pending = |source: &Source| source.touched || source.needs_listing;
-        match self.globs.stale || self.sources.values().any(pending) {
+        match self.globs.stale || self.sources.active().any(pending) {
             true => Some(self.context.now + RELIST_PAUSE),
-            false => self.sources.values().filter_map(|source| source.due).min(),
+            false => self.sources.active().filter_map(|source| source.due).min(),
         }
     }
 
@@ -118,7 +105,7 @@ impl Input for Tailer {
             } else {
                 self.catch_truncations()?;
             }
-            self.publish_lag();
+            self.publish_lag(intake.is_blocked());
             read_everything = self.context.once && self.next_work_at().is_none();
             if !read_everything {
                 self.wait(has_room, is_busy, control);

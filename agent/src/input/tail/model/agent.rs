@@ -64,6 +64,10 @@ impl Agent {
         self.tailer.is_none()
     }
 
+    pub fn stop(&mut self) {
+        self.tailer = None;
+    }
+
     /// Stops it, and makes its next run a retirement that reads the files.
     pub fn retire(&mut self) {
         let finish_files = Some("token".into());

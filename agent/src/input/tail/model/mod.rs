@@ -4,6 +4,8 @@
 //! `SPOOLSHIP_SEED=N` replays one seed, and `SPOOLSHIP_SOAK=1` runs many more.
 
 mod agent;
+mod cost;
+mod failures;
 mod finishing;
 mod kubelet;
 mod logrotate;

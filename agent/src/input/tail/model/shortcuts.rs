@@ -24,7 +24,7 @@ fn start() -> Agent {
     agent
 }
 
-fn write(agent: &Agent, file: &str, text: &str) {
+pub fn write(agent: &Agent, file: &str, text: &str) {
     let path = agent.path(file);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     let mut file = (File::options().append(true).create(true).open(path)).unwrap();
@@ -33,7 +33,7 @@ fn write(agent: &Agent, file: &str, text: &str) {
 }
 
 /// Lets time pass, and gives the lines that are then read.
-fn step(agent: &mut Agent, time: Duration) -> Vec<String> {
+pub fn step(agent: &mut Agent, time: Duration) -> Vec<String> {
     let before = agent.spooled().len();
     let tailer = agent.tailer();
     tailer.context.now += time;
@@ -43,7 +43,7 @@ fn step(agent: &mut Agent, time: Duration) -> Vec<String> {
     agent.spooled().split_off(before)
 }
 
-fn drop_notifications(agent: &mut Agent) -> bool {
+pub fn drop_notifications(agent: &mut Agent) -> bool {
     agent.tailer().watcher.drain(&mut [0; 4096], |_| {})
 }
 

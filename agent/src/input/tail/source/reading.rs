@@ -114,7 +114,8 @@ impl Source {
         if error.kind() == io::ErrorKind::NotFound {
             self.needs_listing = true;
         } else {
-            context.cannot_read(
+            context.read_failed(
+                self.input(),
                 &self.key.path().join(self.files[index].position.path()),
                 error,
             );
