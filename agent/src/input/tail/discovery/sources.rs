@@ -43,10 +43,12 @@ impl Sources {
         self.active.values().chain(self.idle.values())
     }
 
-    /// Every source. This makes them all active, so it is not for use at each step.
+    /// Every source. Taking the first makes them all active, so that is not for each step.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Source> {
-        self.activate_all();
-        self.active.values_mut()
+        std::iter::once(self).flat_map(|sources| {
+            sources.activate_all();
+            sources.active.values_mut()
+        })
     }
 
     /// The sources that may have something to read, list, save or drop.
