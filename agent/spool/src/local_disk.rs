@@ -35,6 +35,15 @@ struct LocalFile {
 impl LocalDisk {
     /// Creates the folder if it is missing, and holds it against other writers until dropped.
     pub fn lock(path: &Path) -> Result<Self> {
+        Self::lock_within(path, LOCK_PATIENCE)
+    }
+
+    /// Locks the folder as [`Self::lock`] does, but fails at once if it is held.
+    pub fn try_lock(path: &Path) -> Result<Self> {
+        Self::lock_within(path, Duration::ZERO)
+    }
+
+    fn lock_within(path: &Path, timeout: Duration) -> Result<Self> {
         let failed = |action| {
             move |source| Error::Io {
                 action,
@@ -51,7 +60,7 @@ impl LocalDisk {
             .map_err(io::Error::from)
             .and_then(|()| open_private(&path.join(LOCK_NAME)))
             .map_err(failed("write to the spool folder"))?;
-        let deadline = Instant::now() + LOCK_PATIENCE;
+        let deadline = Instant::now() + timeout;
         loop {
             match lock.try_lock() {
                 Ok(()) => break,

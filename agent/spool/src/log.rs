@@ -178,6 +178,11 @@ impl Monitor {
         Self { shared, oldest }
     }
 
+    /// Shows an empty spool, for a process that has not opened this one.
+    pub fn empty(disk: Arc<dyn crate::Disk>) -> Self {
+        Self::new(Shared::new(Folder::new(disk), Log::default()))
+    }
+
     pub fn backlog(&self, output: &str) -> Result<Backlog> {
         let log = self.shared.log();
         let removal = log
