@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use spoolship_crds::report::LostSource;
 use spoolship_spool::{Loss, Losses, letters, reason};
 
 use super::{Board, ConsumerFigures, OutputStatus, lock};
@@ -21,6 +22,7 @@ pub struct Status {
     pub outputs: Vec<OutputFigures>,
     #[serde(flatten)]
     pub losses: LossReport,
+    lost_sources: Vec<LostSource>,
 }
 
 #[derive(Serialize)]
@@ -152,6 +154,7 @@ impl Board {
                 .collect(),
             dead_letters,
             losses: LossReport::new(losses),
+            lost_sources: lock(&self.lost_sources).clone(),
         }
     }
 

@@ -12,6 +12,7 @@ use spoolship_spool::BatchBuilder;
 
 use super::guard::Guard;
 use super::handle::{FileId, Handle, OpenCount, Stat};
+use super::handover::FinishedFiles;
 use super::log_file::LogFile;
 use super::losses::LossBooks;
 use super::text::TextRules;
@@ -87,6 +88,9 @@ pub struct Context {
     pub read_warnings: Throttle,
     pub skip_warnings: Throttle,
     pub books: LossBooks,
+    pub finished: FinishedFiles,
+    /// Whether deleted files stay in their sources, because a handover decides what becomes of them.
+    pub keeps_files: bool,
 }
 
 impl Context {

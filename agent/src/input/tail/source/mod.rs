@@ -21,6 +21,7 @@ use super::text::{Assembler, Sink};
 use crate::event::Origin;
 
 use assignment::Assignment;
+pub use leaving::DELETED_LINGER;
 
 pub struct Source {
     pub key: SourceKey,
