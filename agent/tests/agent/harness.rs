@@ -217,8 +217,13 @@ impl Sandbox {
         self.start_with(self.command(Agent::ARGUMENTS))
     }
 
-    pub fn start_with(&self, mut command: Command) -> Agent {
-        let log = self.path("agent.stderr");
+    pub fn start_with(&self, command: Command) -> Agent {
+        self.start_until(command, "agent.stderr", " is running")
+    }
+
+    /// Starts an agent that logs to the file `log`, and waits until it has said `words`.
+    pub fn start_until(&self, mut command: Command, log: &str, words: &str) -> Agent {
+        let log = self.path(log);
         let child = command
             .stdout(Stdio::null())
             .stderr(File::create(&log).unwrap());
@@ -229,7 +234,7 @@ impl Sandbox {
         };
         wait_until("the agent is running", || {
             assert!(agent.child.try_wait().unwrap().is_none(), "{}", agent.log());
-            agent.log().contains(" is running")
+            agent.log().contains(words)
         });
         let log = agent.log();
         let (_, rest) = log.split_once("serving metrics on ").unwrap();
@@ -266,8 +271,12 @@ impl Agent {
     pub const ARGUMENTS: &str = "run pipeline.yaml --data-dir data --listen 127.0.0.1:0";
 
     pub fn open_files(&self) -> Vec<String> {
-        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap();
-        let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        // A process that has exited has none, and its folder may not be listed.
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.child.id()));
+        let targets = descriptors
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
         targets.map(|path| path.display().to_string()).collect()
     }
 
@@ -363,13 +372,13 @@ impl Agent {
         self.expect_exit(0)
     }
 
-    /// Stops it without waiting for its outputs.
+    /// Stops it without waiting for its outputs, and returns its log.
     #[track_caller]
-    pub fn interrupt_twice(self) {
+    pub fn interrupt_twice(self) -> String {
         self.signal(Signal::TERM);
         wait_until("the agent is stopping", || self.log().contains("stopping"));
         self.signal(Signal::INT);
-        self.expect_exit(0);
+        self.expect_exit(0)
     }
 }
 

@@ -9,6 +9,7 @@ mod format;
 mod letters;
 mod local;
 mod outputs;
+mod overdraft;
 mod reading;
 mod repair;
 mod rig;
