@@ -38,6 +38,10 @@ struct Gate {
     committed_batches: AtomicU64,
     losses: Mutex<Vec<(&'static str, Loss)>>,
     blocked: AtomicBool,
+    /// Whether the files' batches may take the spool past its limits.
+    may_overdraw: AtomicBool,
+    /// Whether even that has not made room for them.
+    overdraft_refused: AtomicBool,
     closing: AtomicBool,
 }
 
@@ -57,6 +61,20 @@ impl Intake {
     /// Whether the spool is full or failing, rather than only busy.
     pub fn is_blocked(&self) -> bool {
         self.gate.blocked.load(SeqCst)
+    }
+
+    /// Lets the spool pass its limits by its overdraft, to save lines that a stop would lose.
+    pub fn allow_overdraft(&self) {
+        self.gate.may_overdraw.store(true, SeqCst);
+    }
+
+    /// Whether the spool is blocked, and no overdraft is going to change that.
+    pub fn is_out_of_room(&self) -> bool {
+        if self.gate.may_overdraw.load(SeqCst) {
+            self.gate.overdraft_refused.load(SeqCst)
+        } else {
+            self.is_blocked()
+        }
     }
 
     /// Batches are committed in the order that they were submitted.
@@ -86,6 +104,11 @@ pub struct CommitterHandle {
 impl CommitterHandle {
     pub fn is_idle(&self) -> bool {
         self.gate.waiting_bytes.load(SeqCst) == 0
+    }
+
+    /// Whether the files' batches up to this number are in the spool.
+    pub fn has_committed(&self, batch: u64) -> bool {
+        self.gate.committed_batches.load(SeqCst) >= batch
     }
 
     /// Commits what still fits, and saves the cursors.
@@ -215,7 +238,14 @@ impl Committer {
         if self.batches.is_empty() {
             return;
         }
-        let outcome = self.spool.commit(&self.batches, now_ns());
+        let mut outcome = self.spool.commit(&self.batches, now_ns());
+        if self.gate.may_overdraw.load(SeqCst) {
+            if matches!(outcome, Ok(Commit::Blocked(_))) {
+                outcome = self.spool.commit_with_overdraft(&self.batches, now_ns());
+            }
+            let is_refused = matches!(outcome, Ok(Commit::Blocked(_)) | Err(_));
+            self.gate.overdraft_refused.store(is_refused, SeqCst);
+        }
         let was_stored = matches!(outcome, Ok(Commit::Stored));
         self.blockage = Blockage::of(outcome.map(Commit::limit));
         match self.blockage {

@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::pipeline::{self, Mode, Settings, retirement, spool_folder};
 
 pub fn run(args: &RunArgs) -> Result<(), Error> {
-    pipeline::run(&Settings {
+    pipeline::run(Settings {
         deadline: deadline(args.timeout),
         manifest: load_manifest(&args.file)?,
         manifest_path: args.file.clone(),
@@ -33,7 +33,7 @@ pub fn drain(args: &DrainArgs) -> Result<(), Error> {
     };
     // A mistyped folder must not pass for a drained spool.
     LocalDisk::existing(&spool_folder(&settings.data_dir))?;
-    pipeline::run(&settings)
+    pipeline::run(settings)
 }
 
 pub fn retire(args: RetireArgs) -> Result<(), Error> {
@@ -50,7 +50,7 @@ pub fn retire(args: RetireArgs) -> Result<(), Error> {
     }
     // Without its positions, every file would be sent again.
     let is_due = |token: &String| has_spool && !retirement::has_finished_files(&data_dir, token);
-    pipeline::run(&Settings {
+    pipeline::run(Settings {
         deadline: None,
         manifest,
         manifest_path: args.file,

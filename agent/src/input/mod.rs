@@ -10,13 +10,14 @@ pub mod service;
 pub mod tail;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use crate::committer::Intake;
 use crate::error::Error;
+use crate::monitoring::lock;
 
 /// The reasons for which inputs lose data. They are stored, so they never change.
 pub mod reason {
@@ -59,11 +60,25 @@ pub struct InputSummary {
     pub problem: Option<String>,
 }
 
+/// The steps of a stop, in their order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Running,
+    /// The input reads on, and says when it has submitted all that the files held.
+    CatchingUp,
+    /// It reads only what no later run could.
+    Stopping,
+    /// It ends once that is in the spool, or cannot be.
+    Finishing,
+    /// There is no time left even for that.
+    Abandoned,
+}
+
 /// Lets other threads wake the input, or stop it.
 pub struct InputControl {
     wakeups: OwnedFd,
-    stopping: AtomicBool,
-    abandoned: AtomicBool,
+    phase: Mutex<Phase>,
+    caught_up_batch: OnceLock<u64>,
 }
 
 impl InputControl {
@@ -72,8 +87,8 @@ impl InputControl {
             .map_err(|errno| Error::system("create an event descriptor")(errno.into()))?;
         Ok(Self {
             wakeups,
-            stopping: AtomicBool::new(false),
-            abandoned: AtomicBool::new(false),
+            phase: Mutex::new(Phase::Running),
+            caught_up_batch: OnceLock::new(),
         })
     }
 
@@ -82,24 +97,20 @@ impl InputControl {
         let _ = rustix::io::write(&self.wakeups, &1u64.to_ne_bytes());
     }
 
-    /// The input reads only what no later run could, and hands over what it has.
-    pub fn stop(&self) {
-        self.stopping.store(true, SeqCst);
+    /// Moves the input on to this phase, unless it is past it.
+    pub fn advance(&self, phase: Phase) {
+        let mut current = lock(&self.phase);
+        *current = phase.max(*current);
         self.wake();
     }
 
-    /// There is no time left even for that.
-    pub fn abandon(&self) {
-        self.abandoned.store(true, SeqCst);
-        self.wake();
+    fn phase(&self) -> Phase {
+        *lock(&self.phase)
     }
 
-    fn is_abandoned(&self) -> bool {
-        self.abandoned.load(SeqCst)
-    }
-
-    fn is_stopping(&self) -> bool {
-        self.stopping.load(SeqCst)
+    /// The number of the batch with which the input caught up, once it has.
+    pub fn caught_up_batch(&self) -> Option<u64> {
+        self.caught_up_batch.get().copied()
     }
 
     /// Returns at `until`, on a wakeup, or when `also` has something to read.

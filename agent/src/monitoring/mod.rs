@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use prometheus::IntCounter;
+use spoolship_crds::report::LostSource;
 use spoolship_spool::{Backlog, Loss, Losses, Monitor, reason};
 
 use crate::dead_letters::DeadLetters;
@@ -26,6 +27,7 @@ pub use output::OutputStatus;
 pub use status::LossReport;
 
 const MAX_ERROR_BYTES: usize = 1024;
+const MAX_LOST_SOURCES: usize = 10;
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -70,6 +72,8 @@ pub struct Board {
     blocked: Mutex<Blocked>,
     /// Kept here as well as in the spool, since a full spool is when inputs lose the most.
     input_losses: Mutex<Losses>,
+    /// The sources that last lost lines, the latest first.
+    lost_sources: Mutex<Vec<LostSource>>,
 }
 
 impl Board {
@@ -98,6 +102,7 @@ impl Board {
             ready: AtomicBool::new(false),
             blocked: Mutex::default(),
             input_losses: Mutex::new(input_losses),
+            lost_sources: Mutex::default(),
         }
     }
 
@@ -133,6 +138,22 @@ impl Board {
             .add(loss);
     }
 
+    pub fn retract_input_loss(&self, reason: &str, loss: Loss) {
+        if let Some(total) = lock(&self.input_losses).get_mut(reason) {
+            total.subtract(loss);
+        }
+    }
+
+    /// Names a pod or a file that has lost lines. `bytes` is zero if only a gap is known.
+    pub fn add_lost_source(&self, name: &str, bytes: u64) {
+        let name = one_line(name);
+        let mut sources = lock(&self.lost_sources);
+        let known = sources.iter().position(|source| source.name == name);
+        let bytes = bytes + known.map_or(0, |index| sources.remove(index).bytes);
+        sources.insert(0, LostSource { name, bytes });
+        sources.truncate(MAX_LOST_SOURCES);
+    }
+
     /// Delivered, filtered out or rejected, over all outputs.
     pub fn settled_events(&self) -> u64 {
         self.outputs
@@ -164,10 +185,23 @@ impl Board {
 
     /// Whether no output has a backlog that is worth waiting for.
     pub fn is_delivered(&self) -> bool {
-        self.outputs.iter().all(|output| {
-            self.backlog(output).events == 0
-                || (!output.is_required && output.last_error().is_some())
-        })
+        self.outputs.iter().all(|output| self.is_done(output))
+    }
+
+    fn is_done(&self, output: &OutputStatus) -> bool {
+        self.backlog(output).events == 0 || (!output.is_required && output.last_error().is_some())
+    }
+
+    /// How many events each output will have settled once it has passed its present backlog.
+    pub fn delivery_goal(&self) -> Vec<u64> {
+        let goal = |output: &OutputStatus| self.backlog(output).events + output.settled_events();
+        self.outputs.iter().map(|output| goal(output)).collect()
+    }
+
+    /// Whether each output has reached its goal, or has nothing that is worth waiting for.
+    pub fn has_reached(&self, goal: &[u64]) -> bool {
+        let mut outputs = self.outputs.iter().zip(goal);
+        outputs.all(|(output, goal)| output.settled_events() >= *goal || self.is_done(output))
     }
 
     /// Says in words what remains to be delivered, and why.

@@ -1,8 +1,8 @@
 //! Serves `/metrics`, `/healthz`, `/readyz` and `/status`: read-only, and with no event content.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::extract::State;
@@ -10,9 +10,12 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::sync::Semaphore;
+use spoolship_crds::report::AgentReport;
+use tokio::net::TcpStream;
+use tokio::task::JoinHandle;
 
 use super::Board;
 use crate::error::Error;
@@ -23,6 +26,25 @@ const DEFAULT_PORT: u16 = 9598;
 /// Clients must not be able to take the descriptors that log files need.
 const MAX_CONNECTIONS: usize = 64;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What the server shows: that the agent waits for the spool, and then its board.
+pub struct Endpoints {
+    pipeline: String,
+    board: OnceLock<Arc<Board>>,
+}
+
+impl Endpoints {
+    pub fn new(pipeline: &str) -> Self {
+        Self {
+            pipeline: pipeline.to_owned(),
+            board: OnceLock::new(),
+        }
+    }
+
+    pub fn show(&self, board: Arc<Board>) {
+        self.board.get_or_init(|| board);
+    }
+}
 
 pub fn bind(asked: Option<SocketAddr>, mode: &Mode) -> Result<Option<TcpListener>, Error> {
     let Some(address) = asked else {
@@ -38,7 +60,7 @@ pub fn bind(asked: Option<SocketAddr>, mode: &Mode) -> Result<Option<TcpListener
     listener::bind(address).map(Some)
 }
 
-pub fn serve(listener: TcpListener, board: Arc<Board>) -> Result<(), Error> {
+pub fn serve(listener: TcpListener, endpoints: Arc<Endpoints>) -> Result<(), Error> {
     let failed = Error::system("serve metrics");
     let address = listener.local_addr().map_err(&failed)?;
     listener.set_nonblocking(true).map_err(&failed)?;
@@ -48,47 +70,88 @@ pub fn serve(listener: TcpListener, board: Arc<Board>) -> Result<(), Error> {
         .route("/status", get(status))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .with_state(board);
+        .with_state(endpoints);
     tokio::spawn(accept(listener, router));
     tracing::info!("serving metrics on http://{address}/metrics");
     Ok(())
 }
 
+/// Takes every connection at once. At the limit it closes the oldest that has asked for nothing,
+/// or else the oldest of all, so that no client can keep a probe waiting.
 async fn accept(mut listener: tokio::net::TcpListener, router: Router) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(permit) = room.clone().acquire_owned().await {
+    let mut connections = Vec::<Connection>::new();
+    loop {
         let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
+        connections.retain(|connection| !connection.task.is_finished());
+        if connections.len() >= MAX_CONNECTIONS {
+            let idle = connections.iter().position(|c| !c.has_asked.load(Relaxed));
+            let evicted = connections.remove(idle.unwrap_or(0));
+            evicted.task.abort();
+            let _ = evicted.task.await;
+        }
+        connections.push(Connection::spawn(stream, router.clone()));
+        // This lets the new connection read its request before a flood can push it out.
+        tokio::task::yield_now().await;
+    }
+}
+
+struct Connection {
+    task: JoinHandle<()>,
+    has_asked: Arc<AtomicBool>,
+}
+
+impl Connection {
+    fn spawn(stream: TcpStream, router: Router) -> Self {
+        let has_asked = Arc::new(AtomicBool::new(false));
+        let service = service_fn({
+            let (router, has_asked) = (TowerToHyperService::new(router), has_asked.clone());
+            move |request| {
+                has_asked.store(true, Relaxed);
+                router.call(request)
+            }
+        });
         let connection = hyper::server::conn::http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_TIMEOUT)
             .keep_alive(false)
             .max_buf_size(16 << 10)
-            .serve_connection(
-                TokioIo::new(stream),
-                TowerToHyperService::new(router.clone()),
-            );
-        tokio::spawn(async move {
+            .serve_connection(TokioIo::new(stream), service);
+        let task = tokio::spawn(async move {
             // A client that hangs up or stalls is its own concern.
             let _ = tokio::time::timeout(2 * IDLE_TIMEOUT, connection).await;
-            drop(permit);
         });
+        Self { task, has_asked }
     }
 }
 
-async fn readiness(State(board): State<Arc<Board>>) -> (StatusCode, &'static str) {
-    match board.ready.load(Relaxed) {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+async fn readiness(State(endpoints): State<Arc<Endpoints>>) -> (StatusCode, &'static str) {
+    match endpoints.board.get() {
+        Some(board) if board.ready.load(Relaxed) => (StatusCode::OK, "ok\n"),
+        Some(_) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "waiting for the spool\n"),
     }
 }
 
-async fn status(State(board): State<Arc<Board>>) -> Response {
+async fn status(State(endpoints): State<Arc<Endpoints>>) -> Response {
+    let Some(board) = endpoints.board.get().cloned() else {
+        let report = AgentReport {
+            pipeline: endpoints.pipeline.clone(),
+            waiting: true,
+            ..AgentReport::default()
+        };
+        return Json(report).into_response();
+    };
     off_thread(move || Json(board.status()).into_response()).await
 }
 
-async fn metrics(State(board): State<Arc<Board>>) -> Response {
+async fn metrics(State(endpoints): State<Arc<Endpoints>>) -> Response {
+    let exposition = |text: String| ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text);
+    // The node's figures are the other agent's to report, and zeros here would pass for them.
+    let Some(board) = endpoints.board.get().cloned() else {
+        return exposition(String::new()).into_response();
+    };
     off_thread(move || match board.metrics.render(&board.status()) {
-        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Ok(text) => exposition(text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     })
     .await

@@ -4,6 +4,7 @@ pub mod lock;
 pub mod retirement;
 mod services;
 mod shutdown;
+mod waiting;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -20,18 +21,21 @@ use crate::acknowledge::{SenderLane, Tracker};
 use crate::clock::now_ns;
 use crate::committer::{Committer, CommitterHandle};
 use crate::dead_letters::Keeper;
+use crate::dead_letters::last_run::LastRun;
 use crate::dead_letters::service::Service;
 use crate::delivery::{DeliveryHandle, Driver, SpoolFeed};
 use crate::error::Error;
 use crate::heap;
 use crate::input::tail::Tailer;
 use crate::input::{Input, InputControl, InputSummary, node_name};
-use crate::monitoring::{Board, Metrics, server};
+use crate::monitoring::server::{self, Endpoints};
+use crate::monitoring::{Board, Metrics};
 use crate::output;
 use crate::pods::{self, PodStore};
 
 use services::Services;
 pub use shutdown::Signals;
+use waiting::StandbyHandle;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -99,6 +103,40 @@ pub fn spool_folder(data_dir: &Path) -> PathBuf {
     data_dir.join("spool")
 }
 
+/// What is made before the spool is open, since an agent that waits for it needs it too.
+struct Startup {
+    control: Arc<InputControl>,
+    pods: Option<Arc<PodStore>>,
+    endpoints: Arc<Endpoints>,
+    /// Set if the agent has had to wait, and then the endpoints are being served already.
+    standby: Option<StandbyHandle>,
+}
+
+impl Startup {
+    fn new(settings: &Settings) -> Result<Self, Error> {
+        let control = Arc::new(InputControl::new()?);
+        let inputs = &settings.manifest.spec.inputs;
+        let reads_containers =
+            settings.mode.reads_files() && inputs.iter().any(|input| input.containers.is_some());
+        let pods = node_name().filter(|_| reads_containers).map(|node| {
+            let store = Arc::new(PodStore::default());
+            tokio::spawn(pods::watch(
+                node,
+                inputs.clone(),
+                store.clone(),
+                control.clone(),
+            ));
+            store
+        });
+        Ok(Self {
+            control,
+            pods,
+            endpoints: Arc::new(Endpoints::new(settings.name())),
+            standby: None,
+        })
+    }
+}
+
 struct Running {
     disk: Arc<LocalDisk>,
     board: Arc<Board>,
@@ -120,28 +158,78 @@ pub fn runtime() -> Result<tokio::runtime::Runtime, Error> {
         .map_err(Error::system("start the runtime"))
 }
 
-pub fn run(settings: &Settings) -> Result<(), Error> {
+pub fn run(settings: Settings) -> Result<(), Error> {
     let runtime = runtime()?;
-    let result = runtime.block_on(async {
-        let mut signals = Signals::listen()?;
-        let disk = lock::take(&spool_folder(&settings.data_dir), &mut signals).await?;
-        retirement::reopen(&settings.data_dir, !settings.mode.is_retiring())?;
-        let running = start(settings, Arc::new(disk))?;
-        tokio::spawn(heap::keep_trimmed());
-        shutdown::supervise(settings, running, signals).await
-    });
+    let result = runtime.block_on(start_and_supervise(Arc::new(settings)));
     runtime.shutdown_background();
     result
 }
 
-fn start(settings: &Settings, disk: Arc<LocalDisk>) -> Result<Running, Error> {
-    let spec = &settings.manifest.spec;
+async fn start_and_supervise(settings: Arc<Settings>) -> Result<(), Error> {
+    let mut signals = Signals::listen()?;
+    // Checked before the wait too, so that an agent which cannot take over never offers to.
+    refuse_another_pipelines_folder(&settings)?;
+    tokio::spawn(heap::keep_trimmed());
+    let mut startup = Startup::new(&settings)?;
+    let folder = spool_folder(&settings.data_dir);
+    let disk = match settings.mode {
+        Mode::Follow if node_name().is_some() => {
+            match waiting::wait_for_spool(&settings, &mut startup, &mut signals).await? {
+                Some(disk) => disk,
+                None => return Ok(()),
+            }
+        }
+        Mode::Follow | Mode::Once => {
+            lock::take_by(&folder, settings.deadline, &mut signals).await?
+        }
+        Mode::Drain | Mode::Retire { .. } => lock::take(&folder, &mut signals).await?,
+    };
+    refuse_another_pipelines_folder(&settings)?;
+    // Off this thread, so that a slow disk holds up neither the probes nor the watch of pods.
+    let starting = tokio::task::spawn_blocking({
+        let settings = settings.clone();
+        move || start(&settings, Arc::new(disk), startup)
+    });
+    let started = starting.await;
+    let running = started.map_err(|error| Error::system("start the pipeline")(error.into()))??;
+    shutdown::supervise(&settings, running, signals).await
+}
 
-    let listener = server::bind(settings.listen, &settings.mode)?;
+/// Keeps one pipeline's backlog from going to another's outputs, unless `drain` asks for that.
+fn refuse_another_pipelines_folder(settings: &Settings) -> Result<(), Error> {
+    let last_manifest = LastRun::read(&settings.data_dir).and_then(|run| run.manifest());
+    match last_manifest.and_then(|manifest| manifest.metadata.name) {
+        Some(owner) if owner != settings.name() && settings.mode != Mode::Drain => {
+            Err(Error::Usage(format!(
+                "{} belongs to the pipeline {owner:?}, not to {:?}: give each pipeline its own \
+                 --data-dir. To reuse this one, deliver its backlog with `spoolship drain`, and \
+                 empty it with `spoolship spool remove --discard`",
+                settings.data_dir.display(),
+                settings.name()
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn start(
+    settings: &Settings,
+    disk: Arc<LocalDisk>,
+    mut startup: Startup,
+) -> Result<Running, Error> {
+    let spec = &settings.manifest.spec;
+    retirement::reopen(&settings.data_dir, !settings.mode.is_retiring())?;
+
+    let has_waited = startup.standby.is_some();
+    let listener = if has_waited {
+        None
+    } else {
+        server::bind(settings.listen, &settings.mode)?
+    };
     let options = settings.spool_options();
     let capacity_bytes = options.max_bytes;
     let metrics = Metrics::new(settings.name())?;
-    let spool = Spool::open(
+    let mut spool = Spool::open(
         Arc::new(metrics.disk.meter(disk.clone())),
         options,
         now_ns(),
@@ -177,14 +265,15 @@ fn start(settings: &Settings, disk: Arc<LocalDisk>) -> Result<Running, Error> {
         }
     }
 
-    let control = Arc::new(InputControl::new()?);
-    let tailer =
-        (settings.mode.reads_files()).then(|| build_tailer(settings, &spool, &board, &control));
-    let tailer = tailer.transpose()?;
-
     let readers = outputs.iter().map(DeliveryHandle::thread).collect();
     let senders = SenderLane::new(tracker, board.clone());
     let services = Services::start(settings, &senders, &board)?;
+    let tailer = if settings.mode.reads_files() {
+        Some(build_tailer(settings, &mut spool, &board, &mut startup)?)
+    } else {
+        None
+    };
+    let control = startup.control;
     let (committer, intake) =
         Committer::spawn(spool, board.clone(), readers, control.clone(), senders)?;
     let has_read_files = Arc::new(AtomicBool::new(false));
@@ -198,11 +287,14 @@ fn start(settings: &Settings, disk: Arc<LocalDisk>) -> Result<Running, Error> {
         }
     })?;
 
-    if let Some(listener) = listener {
+    if has_waited || listener.is_some() {
         dead_letters.await_opening();
-        server::serve(listener, board.clone())?;
     }
     board.set_ready(true);
+    startup.endpoints.show(board.clone());
+    if let Some(listener) = listener {
+        server::serve(listener, startup.endpoints)?;
+    }
     tracing::info!("pipeline {} is running", settings.name());
     Ok(Running {
         disk,
@@ -219,24 +311,22 @@ fn start(settings: &Settings, disk: Arc<LocalDisk>) -> Result<Running, Error> {
 
 fn build_tailer(
     settings: &Settings,
-    spool: &Spool,
+    spool: &mut Spool,
     board: &Arc<Board>,
-    control: &Arc<InputControl>,
+    startup: &mut Startup,
 ) -> Result<Tailer, Error> {
-    let node = node_name();
-    let reads_containers = settings
-        .manifest
-        .spec
-        .inputs
-        .iter()
-        .any(|i| i.containers.is_some());
-    let pods = node.clone().filter(|_| reads_containers).map(|node| {
-        let store = Arc::new(PodStore::default());
-        let inputs = settings.manifest.spec.inputs.clone();
-        tokio::spawn(pods::watch(node, inputs, store.clone(), control.clone()));
-        store
-    });
-    Tailer::new(settings, node, pods, spool.positions(), board.clone())
+    let pods = startup.pods.clone();
+    let mut tailer = Tailer::new(
+        settings,
+        node_name(),
+        pods,
+        spool.positions(),
+        board.clone(),
+    )?;
+    if let Some(standby) = startup.standby.take() {
+        tailer.take_over(standby.finish(&startup.control)?, spool)?;
+    }
+    Ok(tailer)
 }
 
 pub fn spawn<T: Send + 'static>(

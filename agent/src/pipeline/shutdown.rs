@@ -7,10 +7,11 @@ use spoolship_spool::Disk;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::sleep;
 
-use super::{Mode, Running, Settings, retirement};
+use super::{Mode, Running, Settings, lock, retirement};
 use crate::dead_letters::count_in_words;
 use crate::delivery::DeliveryHandle;
 use crate::error::Error;
+use crate::input::Phase;
 use crate::logging::counted;
 use crate::progress;
 
@@ -21,18 +22,21 @@ const RETIREMENT_POLL: Duration = Duration::from_millis(200);
 const OPTIONAL_PATIENCE: Duration = Duration::from_secs(20);
 /// A pod's end also ends the command that took its last dead letter, which has yet to report.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(3);
-/// A stopping agent collects nothing, so it does not wait out its grace period for a dead output.
-const STALL_PATIENCE: Duration = Duration::from_secs(5);
+/// A stopping agent does not wait out its grace period for a dead output.
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long senders' answers may hold up a handover. They get a retryable refusal after that.
+const HANDOVER_ANSWERS_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long sends already made may take to be acknowledged, once no new ones are made.
-const IN_FLIGHT_PATIENCE: Duration = Duration::from_secs(1);
-/// The same, when a backlog is flowing and only the grace period ends it.
-const FLOWING_PATIENCE: Duration = Duration::from_secs(5);
+const IN_FLIGHT_TIMEOUT: Duration = Duration::from_secs(1);
+/// The further time that they get when a flowing backlog is cut short.
+const FLOWING_TIMEOUT: Duration = Duration::from_secs(5);
 /// The part of the grace period that is kept for saving the cursors.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
 
 pub struct Signals {
     terminate: Signal,
     interrupt: Signal,
+    is_repeated: bool,
 }
 
 impl Signals {
@@ -41,10 +45,19 @@ impl Signals {
         Ok(Self {
             terminate: listen(SignalKind::terminate())?,
             interrupt: listen(SignalKind::interrupt())?,
+            is_repeated: false,
         })
     }
 
+    /// Makes the last signal the next one too, for the part of the run that has yet to see it.
+    pub fn repeat(&mut self) {
+        self.is_repeated = true;
+    }
+
     pub async fn next(&mut self) {
+        if std::mem::take(&mut self.is_repeated) {
+            return;
+        }
         tokio::select! {
             _ = self.terminate.recv() => {}
             _ = self.interrupt.recv() => {}
@@ -60,6 +73,16 @@ enum Ending {
     /// A part of the pipeline cannot go on.
     Broken,
     SpoolDeleted,
+}
+
+/// Why a stopping agent makes no further sends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum DeliveryEnd {
+    /// The backlog is delivered or stalled, or the agent was told not to wait.
+    Done,
+    /// Another agent waits to take the backlog over.
+    Handover,
+    OutOfTime,
 }
 
 pub(super) async fn supervise(
@@ -78,28 +101,48 @@ pub(super) async fn supervise(
             "the spool in {folder}, or its lock file, was deleted while in use"
         )));
     }
+    let stopped_at = Instant::now();
     running.board.set_ready(false);
-    running.control.stop();
+    let reads_on = ending == Ending::Signalled && settings.mode == Mode::Follow;
+    running.control.advance(if reads_on {
+        Phase::CatchingUp
+    } else {
+        Phase::Finishing
+    });
     let was_receiving = !running.services.all_have_finished();
     running.services.stop();
     let grace = settings.manifest.spec.agent.grace_period();
     let closing_time = CLOSING_TIME.min(grace / 2);
-    let mut patience = IN_FLIGHT_PATIENCE.min(closing_time / 3);
+    let last_answers = FLOWING_TIMEOUT.min(grace / 4);
+    let mut delivery_end = DeliveryEnd::Done;
     if ending == Ending::Signalled {
-        let last_answers = FLOWING_PATIENCE.min(grace / 4);
-        tracing::info!("stopping: delivering what the grace period allows");
-        tokio::select! {
-            () = signals.next() => {}
-            () = sleep(grace - closing_time - last_answers) => patience += last_answers,
-            () = running.deliver_until_stalled() => {}
-        }
+        tracing::info!("stopping");
+        delivery_end = tokio::select! {
+            () = signals.next() => DeliveryEnd::Done,
+            () = sleep(grace - closing_time - last_answers) => DeliveryEnd::OutOfTime,
+            end = running.deliver_backlog(settings) => end,
+        };
     }
     let complete = running.is_drained() && !was_receiving;
 
-    running.control.abandon();
+    running.control.advance(Phase::Stopping);
     running.dead_letters.stop();
     running.outputs.iter().for_each(DeliveryHandle::stop);
-    wait_up_to(patience, || running.all_have_stopped()).await;
+    let in_flight_timeout = IN_FLIGHT_TIMEOUT.min(closing_time / 3);
+    wait_up_to(in_flight_timeout, || running.outputs_have_stopped()).await;
+    wait_up_to(last_answers, || match delivery_end {
+        DeliveryEnd::Done => true,
+        DeliveryEnd::Handover => running.healthy_outputs_have_stopped(),
+        DeliveryEnd::OutOfTime => running.outputs_have_stopped(),
+    })
+    .await;
+
+    // The files are read last, so that none is deleted unseen while the outputs are waited for.
+    running.control.advance(Phase::Finishing);
+    let reading_time = (grace - closing_time * 2 / 3).saturating_sub(stopped_at.elapsed());
+    wait_up_to(reading_time, || running.input.is_finished()).await;
+    running.control.advance(Phase::Abandoned);
+    wait_up_to(closing_time / 10, || running.input.is_finished()).await;
     // Only now, since an output that is not waited for can make a letter until it stops.
     let has_no_letters = running.dead_letter_count() == Some(0);
     let has_unknown_letters = running.has_unknown_letters();
@@ -160,8 +203,8 @@ pub(super) async fn supervise(
     }
 }
 
-async fn wait_up_to(patience: Duration, is_done: impl Fn() -> bool) {
-    let deadline = Instant::now() + patience;
+async fn wait_up_to(timeout: Duration, is_done: impl Fn() -> bool) {
+    let deadline = Instant::now() + timeout;
     while Instant::now() < deadline && !is_done() {
         sleep(POLL).await;
     }
@@ -260,21 +303,44 @@ impl Running {
             && self.board.is_delivered()
     }
 
-    fn all_have_stopped(&self) -> bool {
-        self.input.is_finished()
-            && self.committer.is_idle()
-            && self.outputs.iter().all(DeliveryHandle::is_finished)
+    fn outputs_have_stopped(&self) -> bool {
+        self.outputs.iter().all(DeliveryHandle::is_finished)
             && !self.board.dead_letters.is_replaying()
     }
 
-    async fn deliver_until_stalled(&self) {
-        let mut progress = (self.board.settled_events(), Instant::now());
-        while !self.is_drained() && progress.1.elapsed() < STALL_PATIENCE {
+    fn healthy_outputs_have_stopped(&self) -> bool {
+        let mut outputs = self.outputs.iter().zip(&self.board.outputs);
+        outputs.all(|(delivery, status)| delivery.is_finished() || status.last_error().is_some())
+    }
+
+    /// Delivers what the node had logged by the signal, unless a successor is there to do that.
+    ///
+    /// Without one the node may be shutting down for good, and take the spool with it.
+    async fn deliver_backlog(&self, settings: &Settings) -> DeliveryEnd {
+        let started_at = Instant::now();
+        let (mut settled, mut settled_at) = (self.board.settled_events(), started_at);
+        let mut goal = None;
+        while settled_at.elapsed() < STALL_TIMEOUT && !self.is_drained() {
+            let has_answered = self.services.all_have_finished();
+            if lock::has_successor(&settings.data_dir)
+                && (has_answered || started_at.elapsed() >= HANDOVER_ANSWERS_TIMEOUT)
+            {
+                tracing::info!("leaving the backlog to the waiting agent");
+                return DeliveryEnd::Handover;
+            }
+            // Files go on being read, so the backlog itself may never be empty.
+            let batch = self.control.caught_up_batch();
+            if has_answered && batch.is_some_and(|batch| self.committer.has_committed(batch)) {
+                let goal = goal.get_or_insert_with(|| self.board.delivery_goal());
+                if self.board.has_reached(goal) {
+                    break;
+                }
+            }
             sleep(POLL).await;
-            let settled = self.board.settled_events();
-            if settled != progress.0 {
-                progress = (settled, Instant::now());
+            if self.board.settled_events() != settled {
+                (settled, settled_at) = (self.board.settled_events(), Instant::now());
             }
         }
+        DeliveryEnd::Done
     }
 }

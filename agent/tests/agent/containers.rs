@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::harness::*;
 
-const LOST_BYTES: &str = "spoolship_lost_bytes_total reason=\"vanished_unread\"";
-const GAPS: &str = "spoolship_input_gaps_total";
+pub const LOST_BYTES: &str = "spoolship_lost_bytes_total reason=\"vanished_unread\"";
+pub const GAPS: &str = "spoolship_input_gaps_total";
 
 fn log(name: &str) -> String {
     format!("{APP}/{name}")
@@ -39,7 +39,7 @@ fn with(options: &str) -> Sandbox {
 }
 
 /// An agent whose spool is full, so that it reads nothing.
-fn blocked_agent(sandbox: &Sandbox, options: &str) -> Agent {
+pub fn blocked_agent(sandbox: &Sandbox, options: &str) -> Agent {
     let inputs = format!(
         "[{{name: in, containers: {{root: pods, {options}}}}}, {{name: f, files: {{paths: [filler]}}}}]"
     );
@@ -315,17 +315,6 @@ fn deleted_files_held_under_backpressure_are_bounded_and_the_loss_is_counted() {
     sandbox.wait_for_messages(&numbered(0..1000));
     agent.terminate();
     assert_eq!(sandbox.start().metric(LOST_BYTES), large.len() as f64);
-}
-
-#[test]
-fn a_stop_under_backpressure_counts_the_deleted_files_that_it_gives_up() {
-    let sandbox = with("");
-    let agent = blocked_agent(&sandbox, "");
-    sandbox.write("pods/ci_job_uid2/run/0.log", cri(1..500));
-    agent.wait_for_metric("spoolship_input_lag_bytes input=\"in\"", cri(1..500).len());
-    sandbox.remove("pods/ci_job_uid2");
-    agent.interrupt_twice();
-    assert_eq!(sandbox.start().metric(LOST_BYTES), cri(1..500).len() as f64);
 }
 
 #[test]

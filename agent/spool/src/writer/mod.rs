@@ -14,12 +14,16 @@ use crate::mark::{Loss, Mark, Tail, add_loss, reason};
 use crate::quarantine::Quarantine;
 use crate::survey::{Survey, segment_names};
 use crate::twin::{self, Twin};
-use crate::{Batch, Disk, FileInfo, Monitor, Notice, Options, Reader, Result};
+use crate::{Batch, Disk, FileInfo, MinFree, Monitor, Notice, Options, Reader, Result};
 
 use append::OpenSegment;
 pub use room::Limit;
 
 const RESERVE: &str = "reserve";
+/// The most that an overdraft adds to the spool's size.
+const MAX_OVERDRAFT_BYTES: u64 = 128 << 20;
+/// What an overdraft leaves free on the disk, however low `min_free` is.
+const OVERDRAFT_MIN_FREE_BYTES: u64 = 16 << 20;
 
 /// What became of the batches given to [`Spool::commit`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,6 +160,13 @@ impl Spool {
         add_loss(&mut self.shared.log().progress.losses, reason, loss);
     }
 
+    /// Takes back what was counted with [`Self::record_loss`], and has turned out not to be lost.
+    pub fn retract_loss(&mut self, reason: &str, loss: Loss) {
+        if let Some(total) = self.shared.log().progress.losses.get_mut(reason) {
+            total.subtract(loss);
+        }
+    }
+
     pub(crate) fn count_damage(&mut self, from: Mark, to: Mark) {
         self.shared.log().progress.lose(reason::DAMAGED, from, to);
     }
@@ -180,6 +191,23 @@ impl Spool {
         now_ns: i64,
     ) -> Result<Option<Limit>> {
         self.offer(batches, false, now_ns).map(Commit::limit)
+    }
+
+    /// Commits beyond the limits, for events that exist nowhere else and cannot wait.
+    ///
+    /// The spool may pass `max_bytes` by that size again, and by at most 128 MiB. It may take as
+    /// much out of `min_free`, but always leaves half of that, and at least 16 MiB.
+    pub fn commit_with_overdraft(&mut self, batches: &[Batch], now_ns: i64) -> Result<Commit> {
+        let (max_bytes, min_free) = (self.options.max_bytes, self.options.min_free);
+        let overdraft = max_bytes.min(MAX_OVERDRAFT_BYTES);
+        let floor = min_free.of(self.folder.space()?.total_bytes);
+        let floor = (floor - overdraft.min(floor / 2)).max(OVERDRAFT_MIN_FREE_BYTES);
+        self.options.max_bytes = max_bytes.saturating_add(overdraft);
+        self.options.min_free = MinFree::Bytes(floor);
+        let outcome = self.offer(batches, false, now_ns);
+        self.options.max_bytes = max_bytes;
+        self.options.min_free = min_free;
+        outcome
     }
 
     /// Frees what may be freed for this many stored bytes, and gives the limit that still stands.

@@ -10,6 +10,7 @@ use crate::cli::RemoveArgs;
 use crate::commands::print;
 use crate::dead_letters::{self, last_run};
 use crate::error::Error;
+use crate::input::tail::UNSAVED_FILES;
 use crate::pipeline::{self, Signals, lock, retirement, spool_folder};
 
 /// Deletes only what an agent makes, so a mistyped folder costs nothing else.
@@ -78,7 +79,9 @@ fn delete(data_dir: &Path, stores: &[PathBuf], locked: &[&PathBuf]) -> io::Resul
         File::open(data_dir)?.sync_all()?;
         unless_missing(fs::remove_dir_all(&doomed))?;
     }
-    let mut notes = last_run::FILES.into_iter().chain(retirement::NOTES);
+    let mut notes = [last_run::FILES, retirement::NOTES, UNSAVED_FILES]
+        .into_iter()
+        .flatten();
     notes.try_for_each(|name| unless_missing(fs::remove_file(data_dir.join(name))))
 }
 

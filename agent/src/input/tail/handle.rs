@@ -102,6 +102,11 @@ impl Handle {
         })
     }
 
+    /// Moves it to another tailer's count.
+    pub fn count_in(&mut self, count: &OpenCount) {
+        self._counted = count.0.clone();
+    }
+
     pub fn stat(&self) -> io::Result<Stat> {
         Ok(Stat::of(&self.file.metadata()?))
     }

@@ -4,14 +4,71 @@
 //! committed, the next run finds the old position and counts again. A file that has no stored
 //! position yet leaves no such trace, so its loss goes to the spool directly.
 
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
 use std::path::Path;
 
 use spoolship_spool::{BatchBuilder, Loss};
 
+use super::container::Container;
+use super::log_file::LogFile;
+use super::position::SourceKey;
+use super::unsaved::UnsavedFile;
 use crate::committer::Intake;
 use crate::input::reason;
 use crate::logging::Throttle;
 use crate::monitoring::Board;
+
+/// The most sources that one line of the log names.
+const MAX_NAMES: usize = 50;
+
+/// Names a container's pod as `namespace/name`, and any other source by its path.
+pub fn source_name(source: &SourceKey) -> String {
+    let container = match source {
+        SourceKey::Container(folder) => Container::at(folder),
+        SourceKey::Path(_) => None,
+    };
+    match container {
+        Some(container) => format!("{}/{}", container.namespace, container.pod),
+        None => source.path().to_string_lossy().into_owned(),
+    }
+}
+
+/// Losses by source, for one line of the log.
+#[derive(Default)]
+pub struct NamedLosses {
+    bytes_by_name: BTreeMap<String, u64>,
+    /// The losses of sources beyond [`MAX_NAMES`].
+    unnamed: u64,
+}
+
+impl NamedLosses {
+    pub fn add(&mut self, name: &str, bytes: u64) {
+        if self.bytes_by_name.len() < MAX_NAMES || self.bytes_by_name.contains_key(name) {
+            *self.bytes_by_name.entry(name.to_owned()).or_default() += bytes;
+        } else {
+            self.unnamed += 1;
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes_by_name.is_empty()
+    }
+}
+
+impl fmt::Display for NamedLosses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named = self.bytes_by_name.iter().map(|(name, bytes)| match bytes {
+            0 => format!("{name:?} (an unknown amount)"),
+            _ => format!("{name:?} ({bytes} bytes)"),
+        });
+        write!(f, "{}", named.collect::<Vec<_>>().join(", "))?;
+        if self.unnamed > 0 {
+            write!(f, ", and {} more files", self.unnamed)?;
+        }
+        Ok(())
+    }
+}
 
 pub struct Vanished<'a> {
     pub name: &'a Path,
@@ -39,12 +96,18 @@ impl<'a> Vanished<'a> {
 /// Batches are numbered from one.
 #[derive(Default)]
 pub struct LossBooks {
+    /// Set in a standby, which cannot know what the other agent has read, and so counts nothing.
+    pub is_muted: bool,
     submitted_batches: u64,
     committed_batches: u64,
     unbatched: Vec<(&'static str, Loss)>,
-    /// Bytes read from files that are gone and unstored, and the batch that they are safe with.
-    only_copies: (u64, u64),
+    /// Files that were read and dropped with no stored position, and the batch that saves each.
+    only_copies: VecDeque<(UnsavedFile, u64)>,
+    /// The last batch that may have lines of a dropped file.
+    last_deletion_batch: u64,
     warnings: Throttle,
+    /// The losses that the throttle has kept out of the log so far.
+    held_back: NamedLosses,
 }
 
 impl LossBooks {
@@ -60,13 +123,20 @@ impl LossBooks {
         saved_in.is_some_and(|batch| batch <= self.committed_batches)
     }
 
+    pub fn is_all_committed(&self) -> bool {
+        self.committed_batches >= self.submitted_batches
+    }
+
     pub fn count(
         &mut self,
-        source: &Path,
+        source: &SourceKey,
         vanished: &Vanished<'_>,
         builder: &mut BatchBuilder,
         board: &Board,
     ) {
+        if self.is_muted {
+            return;
+        }
         let Vanished {
             bytes, maybe_more, ..
         } = *vanished;
@@ -97,34 +167,56 @@ impl LossBooks {
             (_, true) => format!("at least {bytes} unread bytes are lost"),
             (_, false) => format!("{bytes} unread bytes are lost"),
         };
-        let (path, what_happened) = (source.join(vanished.name), vanished.what_happened);
-        self.warnings
-            .warn(format_args!("{path:?} {what_happened}; {amount}"));
+        let path = source.path().join(vanished.name);
+        let details = format_args!("{path:?} {}; {amount}", vanished.what_happened);
+        self.report(&source_name(source), bytes, details, board);
     }
 
-    /// Notes what was read from a file that is now gone.
-    pub fn note_only_copy(&mut self, saved_in: Option<u64>, read_bytes: u64) {
-        if !self.is_stored(saved_in) && read_bytes > 0 {
-            self.only_copies = (self.only_copies.0 + read_bytes, self.open_batch());
+    /// Counts a deleted file that an earlier run held when it ended.
+    pub fn count_unsaved(&mut self, file: UnsavedFile, board: &Board) {
+        let bytes = file.bytes;
+        let loss = Loss { events: 0, bytes };
+        board.add_input_loss(reason::VANISHED, loss);
+        self.unbatched.push((reason::VANISHED, loss));
+        let details = format_args!(
+            "the last run ended with a deleted file that the spool had no room for; {bytes} bytes are lost"
+        );
+        self.report(&file.source, bytes, details, board);
+    }
+
+    /// Names the source in `/status`, and in the log: now, or in the next line that is allowed.
+    fn report(&mut self, name: &str, bytes: u64, details: fmt::Arguments<'_>, board: &Board) {
+        board.add_lost_source(name, bytes);
+        if self.held_back.is_empty() && self.warnings.allows() {
+            tracing::warn!("{name:?} lost lines: {details}");
+        } else {
+            self.held_back.add(name, bytes);
         }
     }
 
-    /// The batches that are waiting will not be committed.
-    pub fn give_up_uncommitted(&mut self) {
-        if let (bytes @ 1.., _) = std::mem::take(&mut self.only_copies) {
-            tracing::warn!(
-                "{bytes} bytes read from deleted files are lost, since the spool has no room"
-            );
-            self.unbatched
-                .push((reason::VANISHED, Loss { events: 0, bytes }));
+    /// Remembers, until they are committed, the lines that were read from a file that is dropped.
+    pub fn record_dropped(&mut self, source: &SourceKey, file: &LogFile) {
+        self.last_deletion_batch = self.open_batch();
+        let read_bytes = file.position.offset;
+        if !self.is_muted && !self.is_stored(file.saved_in) && read_bytes > 0 {
+            let unsaved = UnsavedFile::new(source, &file.position, read_bytes);
+            self.only_copies.push_back((unsaved, self.open_batch()));
         }
+    }
+
+    pub fn has_uncommitted_deletion(&self) -> bool {
+        self.last_deletion_batch > self.committed_batches
+    }
+
+    /// The dropped files of which the spool has neither the lines nor a position.
+    pub fn uncommitted_files(&self) -> impl Iterator<Item = &UnsavedFile> {
+        self.only_copies.iter().map(|(file, _)| file)
     }
 
     pub fn take_unbatched(&mut self, committed_batches: u64) -> Vec<(&'static str, Loss)> {
         self.committed_batches = committed_batches;
-        if self.only_copies.1 <= committed_batches {
-            self.only_copies = (0, 0);
-        }
+        let copies = &mut self.only_copies;
+        copies.drain(..copies.partition_point(|(_, batch)| *batch <= committed_batches));
         std::mem::take(&mut self.unbatched)
     }
 
@@ -133,5 +225,35 @@ impl LossBooks {
         for (reason, loss) in self.take_unbatched(intake.committed_batches()) {
             intake.record_loss(reason, loss);
         }
+        if !self.held_back.is_empty() && self.warnings.allows() {
+            self.log_held_back();
+        }
+    }
+
+    pub fn log_held_back(&mut self) {
+        if !self.held_back.is_empty() {
+            tracing::warn!(
+                "more lines are lost: {}",
+                std::mem::take(&mut self.held_back)
+            );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_names_a_bounded_number_of_sources_and_counts_the_rest() {
+        let mut losses = NamedLosses::default();
+        for number in 0..MAX_NAMES + 7 {
+            losses.add(&format!("shop/pod-{number:02}"), number as u64);
+        }
+        losses.add("shop/pod-01", 10);
+        let line = losses.to_string();
+        let start = r#""shop/pod-00" (an unknown amount), "shop/pod-01" (11 bytes), "#;
+        assert!(line.starts_with(start), "{line}");
+        assert!(line.ends_with("(49 bytes), and 7 more files"), "{line}");
     }
 }

@@ -9,6 +9,7 @@ mod context;
 mod discovery;
 mod guard;
 mod handle;
+mod handover;
 mod inquiry;
 mod limits;
 mod log_file;
@@ -21,7 +22,9 @@ mod rate_limit;
 mod run;
 mod siblings;
 mod source;
+mod stopping;
 mod text;
+mod unsaved;
 mod watcher;
 
 use std::collections::{HashSet, VecDeque};
@@ -41,10 +44,14 @@ use crate::pods::PodStore;
 use context::{Context, InputRules};
 use discovery::{GlobScanner, PodFolders, Selection, Sources};
 use guard::Guard;
+use handover::FinishedFiles;
+pub use handover::Standby;
 pub use inquiry::{Inquiry, Sample};
 use position::{BIRTH_KEY, SourceKey};
 pub use position::{FileProgress, describe_position};
 use source::Source;
+pub use unsaved::UNSAVED_FILES;
+use unsaved::UnsavedList;
 use watcher::Watcher;
 
 /// One turn of one source.
@@ -58,6 +65,7 @@ pub struct Tailer {
     globs: GlobScanner,
     watcher: Watcher,
     context: Context,
+    unsaved: UnsavedList,
     buffer: Vec<u8>,
     /// The sources whose turn has not yet come in this round.
     round: VecDeque<SourceKey>,
@@ -78,7 +86,12 @@ impl Tailer {
     ) -> std::result::Result<Self, Error> {
         let (spec, now) = (&settings.manifest.spec, Instant::now());
         let selection = Selection::new(&spec.inputs)?;
+        let mut finished = FinishedFiles::new(settings.data_dir.clone());
+        let positions = positions.inspect(|(key, _)| finished.restore(key, now));
         let (mut sources, birth_ns) = restore(positions, now);
+        let mut unsaved = UnsavedList::load(&settings.data_dir, now);
+        let files = sources.values().flat_map(|source| &source.files);
+        unsaved.discount(files.map(|file| &file.position));
 
         let mut context = Context {
             builder: BatchBuilder::new()?,
@@ -110,6 +123,8 @@ impl Tailer {
             read_warnings: Throttle::default(),
             skip_warnings: Throttle::default(),
             books: Default::default(),
+            finished,
+            keeps_files: false,
         };
         if birth_ns.is_none() {
             context
@@ -131,6 +146,7 @@ impl Tailer {
             globs: GlobScanner::default(),
             watcher: Watcher::new(!context.once),
             context,
+            unsaved,
             buffer: vec![0; READ_BYTES],
             round: VecDeque::new(),
             pods_generation: 0,

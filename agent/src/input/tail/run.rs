@@ -1,25 +1,22 @@
-//! The tailer's loop: when it looks, reads, submits and sleeps, and what it does on the way out.
+//! The tailer's loop: when it looks, reads, submits and sleeps.
 
 use std::time::{Duration, Instant};
 
 use spoolship_spool::Result;
 
-use super::log_file::LogFile;
 use super::source::Source;
 use super::{BATCH_BYTES, Tailer, limits};
 use crate::committer::Intake;
 use crate::error::Error;
-use crate::input::{Input, InputControl, InputSummary};
+use crate::input::{Input, InputControl, InputSummary, Phase};
 
 /// Busy files are read this often, so that a line costs no wakeup of its own.
 pub(super) const LONGEST_TICK: Duration = Duration::from_millis(100);
 /// Keeps a file that will not stay put from taking a whole core.
 const RELIST_PAUSE: Duration = Duration::from_millis(10);
-/// On the way out, deleted files get this long, since no later run can read them.
-const LAST_READS: Duration = Duration::from_secs(5);
 
 impl Tailer {
-    fn submit(&mut self, intake: &Intake) -> Result<()> {
+    pub(super) fn submit(&mut self, intake: &Intake) -> Result<()> {
         if let Some(submission) = self.finish_batch()? {
             intake.submit(submission);
             self.flush_at = self.context.now + self.flush_interval;
@@ -59,35 +56,26 @@ impl Tailer {
             self.next_work_at(),
             self.rescan_at(),
             flush_at,
+            self.unsaved.due_at(),
             is_busy.then_some(tick),
         ];
         let until = times.into_iter().flatten().min().unwrap_or(tick);
         control.wait(until, self.watcher.descriptor().filter(|_| !is_busy));
     }
 
-    fn read_deleted_files(&mut self, intake: &Intake, control: &InputControl) -> Result<()> {
-        let deadline = Instant::now() + LAST_READS;
-        self.discover()?;
-        (self.context.once, self.context.is_leaving) = (true, true);
-        self.round.clear();
-        for source in self.sources.values_mut() {
-            source.due = Some(self.context.now);
-        }
-        loop {
-            for source in self.sources.values_mut() {
-                source.due = source
-                    .due
-                    .filter(|_| source.files.iter().any(LogFile::is_deleted_unread));
-            }
-            let is_done = self.sources.values().all(|source| source.due.is_none());
-            if is_done || Instant::now() >= deadline || control.is_abandoned() {
-                return Ok(());
-            }
-            match intake.has_room() {
-                true => self.read().and_then(|()| self.submit(intake))?,
-                false => control.wait(Instant::now() + LONGEST_TICK, None),
-            }
-        }
+    /// Whether a source could be read now, without waiting for anything.
+    pub(super) fn has_due_source(&self) -> bool {
+        let mut due = self.sources.values().filter_map(|source| source.due);
+        due.any(|at| at <= self.context.now)
+    }
+
+    /// Brings the losses, and what is stored of deleted files, in line with the latest commit.
+    fn keep_records(&mut self, intake: &Intake) -> Result<()> {
+        self.context.books.exchange(intake);
+        self.update_unsaved_list(intake.is_blocked());
+        let context = &mut self.context;
+        let (builder, books) = (&mut context.builder, &context.books);
+        context.finished.expire(builder, books, context.now)
     }
 }
 
@@ -98,9 +86,19 @@ impl Input for Tailer {
         control: &InputControl,
     ) -> std::result::Result<InputSummary, Error> {
         let mut read_everything = false;
-        while !control.is_stopping() && !read_everything {
+        let mut has_rescanned = false;
+        self.count_unsaved_files();
+        while control.phase() < Phase::Stopping && !read_everything {
+            // Taken before the look at the files, which must be later than the signal.
+            let is_catching_up =
+                control.phase() == Phase::CatchingUp && control.caught_up_batch().is_none();
+            if is_catching_up && !has_rescanned {
+                // Not every change is notified.
+                self.rescanned_at = None;
+                has_rescanned = true;
+            }
             self.context.now = Instant::now();
-            self.context.books.exchange(&intake);
+            self.keep_records(&intake)?;
             let is_busy = self.discover()?;
             limits::release_deleted_files(
                 &mut self.sources,
@@ -110,10 +108,17 @@ impl Input for Tailer {
             let has_room = intake.has_room();
             if has_room {
                 self.read()?;
-                if self.context.builder.raw_bytes() >= BATCH_BYTES
+                let has_caught_up = is_catching_up && !self.has_due_source();
+                if has_caught_up
+                    || self.context.builder.raw_bytes() >= BATCH_BYTES
                     || self.flush_at <= self.context.now
                 {
                     self.submit(&intake)?;
+                }
+                if has_caught_up {
+                    let _ = control
+                        .caught_up_batch
+                        .set(self.context.books.open_batch() - 1);
                 }
             } else {
                 self.catch_truncations()?;
@@ -124,18 +129,10 @@ impl Input for Tailer {
                 self.wait(has_room, is_busy, control);
             }
         }
-        if !self.context.once {
+        if !read_everything {
             self.read_deleted_files(&intake, control)?;
         }
-        self.context.books.exchange(&intake);
-        for source in self.sources.values_mut() {
-            source.drop_deleted_files(&mut self.context)?;
-        }
-        if intake.is_blocked() {
-            self.context.books.give_up_uncommitted();
-        }
-        self.context.books.exchange(&intake);
-        self.submit(&intake)?;
+        self.finish(&intake, control)?;
         Ok(InputSummary {
             interrupted: !read_everything,
             problem: self.context.problem.take(),

@@ -10,6 +10,7 @@ use encoding_rs::Encoding;
 
 use super::context::{Context, Probe};
 use super::handle::{Handle, Stat};
+use super::handover::Observed;
 use super::position::{FINGERPRINT_BYTES, FilePosition};
 use super::text::first_time_ns;
 
@@ -58,6 +59,10 @@ pub struct LogFile {
     pub unsaved: bool,
     /// The number of the first batch that has its position; zero for one from an earlier run.
     pub saved_in: Option<u64>,
+    /// Its size when it left its folder.
+    pub size_at_leaving: u64,
+    /// In a standby, what the other agent has stored of it.
+    pub observed: Option<Box<Observed>>,
 }
 
 impl LogFile {
@@ -81,6 +86,8 @@ impl LogFile {
             changed_at: now,
             unsaved: false,
             saved_in: Some(0),
+            size_at_leaving: 0,
+            observed: None,
         }
     }
 
@@ -127,8 +134,36 @@ impl LogFile {
         }
         if self.location.take().is_some() {
             self.changed_at = now;
+            self.size_at_leaving = self.position.size;
         }
         self.searched = true;
+    }
+
+    /// Whether a listing has found that it is no longer in its folder.
+    pub fn is_gone(&self) -> bool {
+        self.searched && self.location.is_none()
+    }
+
+    /// Takes a standby's deleted file as this one, which keeps its own offset.
+    pub fn inherit(&mut self, held: Self, now: Instant) {
+        let position = &mut self.position;
+        position.path = held.position.path;
+        position.inode = held.position.inode;
+        position.birth_ns = held.position.birth_ns;
+        position.sealed |= held.position.sealed;
+        if !position.abandoned {
+            position.size = position.size.max(held.position.size);
+        }
+        self.handle = held.handle;
+        self.size_is_stale = held.size_is_stale;
+        self.first_time_ns = held.first_time_ns;
+        self.found_at = held.found_at;
+        self.unsaved = true;
+        if let Some(Ok(head)) = self.handle.as_mut().map(Handle::head) {
+            self.learn_head(head);
+        }
+        self.has_news = self.handle.is_some() && self.unread_bytes() > 0;
+        self.leave_folder(now);
     }
 
     /// Takes a probed file as this one: itself, its gzip, or its copy.

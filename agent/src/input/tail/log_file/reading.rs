@@ -143,6 +143,7 @@ impl LogFile {
         (self.position.head_len, self.checked_at_ns) = (0, stat.modified_ns);
         self.learn_head(head);
         (self.has_news, self.restored, self.unsaved) = (true, false, true);
+        self.observed = None;
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The tailer and the spool, driven step by step under a clock of the test's own.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,15 +10,15 @@ use spoolship_spool::{Commit, Entry, LocalDisk, Options, Spool};
 use tempfile::TempDir;
 
 use crate::input::reason;
-use crate::input::tail::Tailer;
 use crate::input::tail::position::SourceKey;
+use crate::input::tail::{Standby, Tailer};
 use crate::monitoring::{Board, Metrics};
-use crate::pipeline::{Mode, Settings, spool_folder};
+use crate::pipeline::{Mode, Settings, lock, spool_folder};
 
 pub struct Agent {
     folder: TempDir,
     settings: Settings,
-    spool: Spool,
+    pub spool: Spool,
     /// `None` while the agent is down.
     tailer: Option<Tailer>,
     buffer_bytes: usize,
@@ -25,6 +26,9 @@ pub struct Agent {
     holds_files: bool,
     /// Whether only its descriptors keep some lines, so that a crash would lose them.
     must_live: bool,
+    /// The agent that takes over when this one goes down.
+    standby: Option<Standby>,
+    announcement: Option<File>,
 }
 
 impl Agent {
@@ -53,6 +57,8 @@ impl Agent {
             buffer_bytes: random.choice([2048, 4000, 128 << 10]).unwrap(),
             holds_files: random.u8(..3) > 0,
             must_live: false,
+            standby: None,
+            announcement: None,
         }
     }
 
@@ -71,7 +77,38 @@ impl Agent {
         (self.tailer, self.holds_files) = (None, true);
     }
 
+    /// From now on, each run has a successor that waits for it.
+    pub fn add_standby(&mut self) {
+        self.holds_files = true;
+        self.standby = Some(Standby::new(&self.settings, None, None).unwrap());
+    }
+
+    /// Lets the running agent know of its successors, so that it records the files it finishes.
+    pub fn announce_standby(&mut self) {
+        self.announcement = Some(lock::announce_successor(&self.settings.data_dir).unwrap());
+    }
+
+    /// Lets this much time pass for the standby, which then looks at the disk.
+    pub fn step_standby(&mut self, millis: u64) {
+        if let Some(standby) = &mut self.standby {
+            standby.tailer.context.now += Duration::from_millis(millis);
+            standby.step().unwrap();
+        }
+    }
+
+    pub fn standby_open_files(&self) -> usize {
+        let standby = self.standby.as_ref().unwrap();
+        standby.tailer.context.open_count.get()
+    }
+
+    pub fn kill(&mut self) {
+        self.tailer = None;
+    }
+
     pub fn tailer(&mut self) -> &mut Tailer {
+        if self.is_down() {
+            self.step_standby(0);
+        }
         self.tailer.get_or_insert_with(|| {
             let board = Board::new(
                 &self.settings,
@@ -85,6 +122,12 @@ impl Agent {
             tailer.buffer.truncate(self.buffer_bytes);
             if !self.holds_files {
                 tailer.context.max_open = 1;
+            }
+            if let Some(standby) = self.standby.take() {
+                tailer.take_over(standby, &mut self.spool).unwrap();
+                // The next standby is too late for the deleted files that this run has inherited.
+                self.must_live = true;
+                self.standby = Some(Standby::new(&self.settings, None, None).unwrap());
             }
             tailer
         })
@@ -172,6 +215,9 @@ impl Agent {
             tailer.context.now += Duration::from_millis(random.choice([100, 600, 6000]).unwrap());
             tailer.discover().unwrap();
         }
+        if self.standby.is_some() {
+            self.step_standby(random.choice([100, 600, 6000]).unwrap());
+        }
         if self.must_live && random.u8(..4) == 0 {
             self.catch_up();
         }
@@ -187,6 +233,13 @@ impl Agent {
 
     /// Makes it safe to delete any file that exists now: it is held open, or has been read.
     pub fn prepare_for_deletion(&mut self) {
+        if self.standby.is_some() {
+            self.step_standby(0);
+            if !self.is_down() {
+                self.look();
+            }
+            return;
+        }
         self.look();
         self.must_live = true;
         if !self.holds_files {

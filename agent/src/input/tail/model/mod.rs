@@ -5,6 +5,7 @@
 
 mod agent;
 mod finishing;
+mod handover;
 mod kubelet;
 mod logrotate;
 mod shortcuts;

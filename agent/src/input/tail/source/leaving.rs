@@ -11,7 +11,7 @@ use crate::input::tail::losses::Vanished;
 use crate::pods::Contact;
 
 /// A deleted file's writer may still have it open.
-const DELETED_LINGER: Duration = Duration::from_secs(10);
+pub const DELETED_LINGER: Duration = Duration::from_secs(10);
 /// A source that has not begun a deleted file after this long is not keeping up.
 const BEHIND_AFTER: Duration = Duration::from_secs(10);
 /// A writer may go on with a rotated file for a while before it reopens its path.
@@ -22,6 +22,9 @@ const LABELS_PATIENCE: Duration = Duration::from_secs(60);
 impl Source {
     /// Lets go of the files that are gone, or finished and no longer wanted.
     pub fn drop_finished_files(&mut self, context: &mut Context) -> Result<()> {
+        if context.keeps_files {
+            return Ok(());
+        }
         let never_known = self.assignment.as_ref().is_some_and(|a| a.undecided)
             && context
                 .pods
@@ -39,7 +42,7 @@ impl Source {
                 file.refresh(context.now);
                 self.due = Some(context.now);
             }
-            let is_deleted = file.searched && file.location.is_none();
+            let is_deleted = file.is_gone();
             if (is_deleted && file.handle.is_none()) || (may_leave && is_read(file)) {
                 self.drop_file(index, "was deleted", context)?;
             } else if is_deleted && never_known && file.changed_at + LABELS_PATIENCE <= context.now
@@ -95,9 +98,11 @@ impl Source {
             saved_in: file.saved_in,
         };
         self.lose(&vanished, context);
+        context.books.record_dropped(&self.key, &file);
+        let (builder, books) = (&mut context.builder, &context.books);
         context
-            .books
-            .note_only_copy(file.saved_in, file.position.offset);
+            .finished
+            .record(&self.key, &file.position, builder, books)?;
         // A file last seen empty cannot be recognised in its gzip, which most likely exists.
         let leaves_hole = bytes > 0 || (maybe_more && file.position.head_len > 0);
         match self.files.get_mut(index) {
@@ -111,14 +116,18 @@ impl Source {
         Ok(())
     }
 
-    /// On the way out, lets go of deleted files, but for those whose loss the next run will count.
+    /// On the way out, lets go of the deleted files that have been read.
+    ///
+    /// The others are left to the next run, which has been handed them, or else counts them.
     pub fn drop_deleted_files(&mut self, context: &mut Context) -> Result<()> {
         for index in (0..self.files.len()).rev() {
-            let file = &self.files[index];
-            let is_settled_now =
-                file.unread_bytes() == 0 || !context.books.is_stored(file.saved_in);
-            if file.searched && file.location.is_none() && is_settled_now {
-                self.drop_file(index, "was deleted, and the agent is stopping", context)?;
+            let file = &mut self.files[index];
+            if file.is_gone() && file.unread_bytes() == 0 {
+                self.drop_file(index, "was deleted", context)?;
+            } else if file.is_deleted_unread() {
+                // Its size is final, so its loss is known to the byte and is no gap.
+                file.position.complete = true;
+                file.unsaved = true;
             }
         }
         Ok(())
@@ -127,12 +136,9 @@ impl Source {
     pub fn lose(&self, vanished: &Vanished<'_>, context: &mut Context) {
         if let Some(assignment) = &self.assignment {
             assignment.counters.lost.inc_by(vanished.bytes);
-            context.books.count(
-                self.key.path(),
-                vanished,
-                &mut context.builder,
-                &context.board,
-            );
+            context
+                .books
+                .count(&self.key, vanished, &mut context.builder, &context.board);
         }
     }
 }

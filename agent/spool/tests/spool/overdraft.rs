@@ -1,0 +1,49 @@
+//! Commits beyond the limits, for events that exist nowhere else.
+
+use spoolship_spool::{Commit, Limit, MinFree, Options};
+
+use crate::rig::{KIB, Rig, batch, numbers};
+
+const STEP: u64 = 50;
+
+/// Commits with the overdraft until that is refused too.
+fn overdraw(rig: &mut Rig) -> Limit {
+    loop {
+        let next = batch(rig.position()..rig.position() + STEP);
+        let outcome = rig.spool.commit_with_overdraft(&[next], 0).unwrap();
+        if let Some(limit) = outcome.limit() {
+            return limit;
+        }
+    }
+}
+
+#[test]
+fn an_overdraft_is_bounded_however_often_it_is_used_and_is_all_delivered() {
+    let options = Options::new(256 * KIB, vec!["out".into()]);
+    let mut rig = Rig::new(options.clone());
+    assert_eq!(overdraw(&mut rig), Limit::MaxSize);
+    let peak = rig.disk.state().peak_file_bytes;
+    assert!((460 * KIB..=512 * KIB).contains(&peak), "{peak}");
+    let end = rig.position();
+    assert_eq!(rig.offer(end..end + 1), Commit::Blocked(Limit::MaxSize));
+
+    let mut rig = rig.restart(options);
+    assert_eq!(overdraw(&mut rig), Limit::MaxSize);
+    assert_eq!(rig.drain("out"), numbers(0..end));
+    rig.assert_nothing_lost();
+}
+
+#[test]
+fn an_overdraft_leaves_room_on_the_disk() {
+    const MIB: u64 = 1024 * KIB;
+    for (min_free, left) in [(40 * MIB, 40 * MIB - 256 * KIB), (0, 16 * MIB)] {
+        let mut rig = Rig::new(Options {
+            min_free: MinFree::Bytes(min_free),
+            ..Options::new(256 * KIB, vec!["out".into()])
+        });
+        rig.disk.state().image.leave_free(left + 300 * KIB);
+        assert_eq!(overdraw(&mut rig), Limit::MinFreeSpace);
+        let available = rig.disk.image().available_bytes();
+        assert!((left..left + 16 * KIB).contains(&available), "{available}");
+    }
+}

@@ -1,0 +1,125 @@
+//! What the tailer does on the way out: it saves the deleted files, which no later run could open.
+
+use std::time::{Duration, Instant};
+
+use spoolship_spool::Result;
+
+use super::Tailer;
+use super::log_file::LogFile;
+use super::losses::{NamedLosses, source_name};
+use super::run::LONGEST_TICK;
+use crate::committer::Intake;
+use crate::input::{InputControl, Phase};
+
+const COMMIT_POLL: Duration = Duration::from_millis(2);
+
+impl Tailer {
+    /// Goes on discovering, and reads only deleted files, until told to finish.
+    pub(super) fn read_deleted_files(
+        &mut self,
+        intake: &Intake,
+        control: &InputControl,
+    ) -> Result<()> {
+        self.context.is_leaving = true;
+        self.round.clear();
+        let mut has_rescanned = false;
+        loop {
+            let phase = control.phase();
+            let is_finishing = phase >= Phase::Finishing;
+            self.context.now = Instant::now();
+            self.context.books.exchange(intake);
+            if is_finishing && !has_rescanned {
+                // A deletion that was not notified must not be missed now.
+                self.rescanned_at = None;
+                has_rescanned = true;
+            }
+            let is_busy = self.discover()?;
+            self.request_overdraft(intake);
+            self.update_unsaved_list(intake.is_blocked());
+            let mut has_more = false;
+            for source in self.sources.values_mut() {
+                let is_unread = source.files.iter().any(LogFile::is_deleted_unread);
+                source.due = is_unread.then_some(self.context.now);
+                has_more |= is_unread;
+            }
+            if has_more && intake.has_room() {
+                has_more = self.read_without_waiting()?;
+                self.submit(intake)?;
+            }
+            if phase == Phase::Abandoned || (is_finishing && (!has_more || intake.is_out_of_room()))
+            {
+                return Ok(());
+            }
+            if !has_more || !intake.has_room() {
+                let changes = self.watcher.descriptor().filter(|_| !is_busy);
+                control.wait(self.context.now + LONGEST_TICK, changes);
+            }
+        }
+    }
+
+    /// Takes the due files as they stand. Returns whether they have more.
+    fn read_without_waiting(&mut self) -> Result<bool> {
+        let once = std::mem::replace(&mut self.context.once, true);
+        self.read()?;
+        self.context.once = once;
+        Ok(self.has_due_source())
+    }
+
+    /// Lets the spool pass its limits, but only for lines that are nowhere else.
+    fn request_overdraft(&self, intake: &Intake) {
+        let mut files = self.sources.values().flat_map(|source| &source.files);
+        if self.context.books.has_uncommitted_deletion() || files.any(LogFile::is_gone) {
+            intake.allow_overdraft();
+        }
+    }
+
+    /// Submits the last batch, waits for its commit, and records what could not be saved.
+    pub(super) fn finish(&mut self, intake: &Intake, control: &InputControl) -> Result<()> {
+        self.context.books.exchange(intake);
+        for source in self.sources.values_mut() {
+            source.drop_deleted_files(&mut self.context)?;
+        }
+        self.submit(intake)?;
+        loop {
+            let phase = control.phase();
+            self.context.now = Instant::now();
+            self.context.books.exchange(intake);
+            if phase >= Phase::Stopping {
+                self.request_overdraft(intake);
+            }
+            let is_refused = phase >= Phase::Finishing && intake.is_out_of_room();
+            if self.context.books.is_all_committed() || is_refused || phase == Phase::Abandoned {
+                break;
+            }
+            let is_blocked = intake.is_blocked();
+            self.update_unsaved_list(is_blocked);
+            let pause = if is_blocked {
+                LONGEST_TICK
+            } else {
+                COMMIT_POLL
+            };
+            control.wait(self.context.now + pause, None);
+        }
+        self.store_unsaved_list();
+        self.context.books.log_held_back();
+        self.warn_of_unsaved_files();
+        Ok(())
+    }
+
+    fn warn_of_unsaved_files(&self) {
+        let mut unsaved = NamedLosses::default();
+        for file in self.context.books.uncommitted_files() {
+            unsaved.add(&file.source, file.bytes);
+        }
+        for source in self.sources.values() {
+            for file in source.files.iter().filter(|file| file.is_deleted_unread()) {
+                unsaved.add(&source_name(&source.key), file.unread_bytes());
+            }
+        }
+        if !unsaved.is_empty() {
+            tracing::warn!(
+                "deleted files could not be saved: {unsaved}; unless a waiting agent holds them, the next start counts them as lost"
+            );
+        }
+    }
+}

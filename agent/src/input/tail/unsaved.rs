@@ -1,0 +1,151 @@
+//! Lists the deleted files that a full spool has no position of, so that a kill cannot hide them.
+//!
+//! The list is a file beside the spool, since it is needed when the spool takes nothing. The next
+//! run counts as lost each file in it that has neither got a position nor been handed over.
+
+use std::collections::HashSet;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::Tailer;
+use super::losses::source_name;
+use super::position::{FilePosition, SourceKey};
+use crate::logging::Throttle;
+
+const NAME: &str = "deleted-files.json";
+const DRAFT_NAME: &str = "deleted-files.json.new";
+pub const UNSAVED_FILES: [&str; 2] = [NAME, DRAFT_NAME];
+
+const UPDATE_INTERVAL: Duration = Duration::from_millis(250);
+/// The last run's list stays for this long, by when the spool has stored what it counted.
+const FIRST_UPDATE_DELAY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UnsavedFile {
+    /// Its pod, or its path.
+    pub source: String,
+    inode: u64,
+    birth_ns: i64,
+    pub bytes: u64,
+}
+
+impl UnsavedFile {
+    pub fn new(source: &SourceKey, position: &FilePosition, bytes: u64) -> Self {
+        Self {
+            source: source_name(source),
+            inode: position.inode,
+            birth_ns: position.birth_ns,
+            bytes,
+        }
+    }
+}
+
+pub struct UnsavedList {
+    data_dir: PathBuf,
+    on_disk: Vec<UnsavedFile>,
+    /// The files of the last run's list that are yet to be counted.
+    uncounted: Vec<UnsavedFile>,
+    update_at: Instant,
+    warnings: Throttle,
+}
+
+impl UnsavedList {
+    pub fn load(data_dir: &Path, now: Instant) -> Self {
+        let bytes = fs::read(data_dir.join(NAME)).unwrap_or_default();
+        let on_disk: Vec<_> = serde_json::from_slice(&bytes).unwrap_or_default();
+        let delay = if on_disk.is_empty() {
+            Duration::ZERO
+        } else {
+            FIRST_UPDATE_DELAY
+        };
+        Self {
+            data_dir: data_dir.to_owned(),
+            uncounted: on_disk.clone(),
+            on_disk,
+            update_at: now + delay,
+            warnings: Throttle::default(),
+        }
+    }
+
+    /// Leaves these files out of the count, since their positions will tell what is lost of them.
+    pub fn discount<'a>(&mut self, known: impl Iterator<Item = &'a FilePosition>) {
+        let known: HashSet<_> = known.map(|at| (at.inode, at.birth_ns)).collect();
+        self.uncounted
+            .retain(|file| !known.contains(&(file.inode, file.birth_ns)));
+    }
+
+    /// When the list should next be compared with the files, if it names any.
+    pub fn due_at(&self) -> Option<Instant> {
+        (!self.on_disk.is_empty()).then_some(self.update_at)
+    }
+
+    fn store(&mut self, files: Vec<UnsavedFile>) {
+        if files == self.on_disk {
+            return;
+        }
+        match self.write(&files) {
+            Ok(()) => self.on_disk = files,
+            Err(error) => {
+                self.warnings.warn(format_args!(
+                    "cannot write {NAME}, so the loss of deleted files may be miscounted: {error}"
+                ));
+            }
+        }
+    }
+
+    fn write(&self, files: &[UnsavedFile]) -> io::Result<()> {
+        let (path, draft) = (self.data_dir.join(NAME), self.data_dir.join(DRAFT_NAME));
+        if files.is_empty() {
+            return fs::remove_file(path).or_else(|error| match error.kind() {
+                io::ErrorKind::NotFound => Ok(()),
+                _ => Err(error),
+            });
+        }
+        let mut options = OpenOptions::new();
+        options.write(true).create(true).truncate(true).mode(0o600);
+        let mut file = options.open(&draft)?;
+        file.write_all(&serde_json::to_vec(files)?)?;
+        file.sync_data()?;
+        fs::rename(draft, path)?;
+        fs::File::open(&self.data_dir)?.sync_all()
+    }
+}
+
+impl Tailer {
+    /// Counts the files that ended with the last run.
+    pub(super) fn count_unsaved_files(&mut self) {
+        for file in std::mem::take(&mut self.unsaved.uncounted) {
+            self.context.books.count_unsaved(file, &self.context.board);
+        }
+    }
+
+    /// Keeps the list true while the spool is blocked, and until it is empty again.
+    pub(super) fn update_unsaved_list(&mut self, is_blocked: bool) {
+        let now = self.context.now;
+        if self.unsaved.update_at <= now && (is_blocked || self.unsaved.due_at().is_some()) {
+            self.store_unsaved_list();
+            self.unsaved.update_at = now + UPDATE_INTERVAL;
+        }
+    }
+
+    pub(super) fn store_unsaved_list(&mut self) {
+        let books = &self.context.books;
+        let mut files: Vec<_> = books.uncommitted_files().cloned().collect();
+        for source in self.sources.values().filter(|s| s.input().is_some()) {
+            let unsaved = source.files.iter().filter(|file| {
+                file.is_gone() && file.position.size > 0 && !books.is_stored(file.saved_in)
+            });
+            files.extend(
+                unsaved
+                    .map(|file| UnsavedFile::new(&source.key, &file.position, file.position.size)),
+            );
+        }
+        self.unsaved.store(files);
+    }
+}
