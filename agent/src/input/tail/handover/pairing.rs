@@ -101,7 +101,6 @@ pub(super) fn observe<'a>(
 
     // One of the two agents may have followed the text into its gzip, or into its copy.
     for (key, file) in unpaired {
-        let earlier = file.observed.as_ref().map(|seen| inode_of(&seen.position));
         let mut candidates = by_source.get(key).into_iter().flatten().copied();
         let found = candidates.find(|index| {
             let position = &stored[*index].position;
@@ -110,12 +109,13 @@ pub(super) fn observe<'a>(
                     .is_some_and(|name| name.restart == restart_of(file)),
                 SourceKey::Path(_) => truncated.contains(index),
             };
+            let was_it = file.former_inode == Some(inode_of(position));
             if !may_be_same || claimed.contains(index) {
                 false
             } else if position.head_len == 0 {
-                earlier == Some(inode_of(position))
+                was_it
             } else {
-                begins_like(file, position).unwrap_or(earlier == Some(inode_of(position)))
+                begins_like(file, position).unwrap_or(was_it)
             }
         });
         match (found, &mut file.observed) {

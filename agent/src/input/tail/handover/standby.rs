@@ -130,8 +130,11 @@ impl Standby {
     }
 
     fn look_at_spool(&mut self) {
-        let mut files = self.tailer.sources.values().flat_map(|s| &s.files);
-        if !files.any(|file| file.is_gone() || file.observed.is_none()) {
+        let context = &self.tailer.context;
+        let is_short_of_descriptors = context.open_count.get() > context.max_open / 2;
+        let is_in_doubt = |file: &LogFile| file.is_gone() || file.observed.is_none();
+        let has_doubts = (self.tailer.sources.values()).any(|it| it.files.iter().any(is_in_doubt));
+        if !has_doubts && !is_short_of_descriptors {
             return;
         }
         let disk = LocalDisk::existing(&self.spool_folder);
@@ -156,6 +159,10 @@ impl Standby {
                 source.files.clear();
             }
             source.files.retain_mut(|file| {
+                if is_spooled(file) && file.observed.as_ref().is_some_and(|it| it.position.sealed) {
+                    // A rotated file that has been read is closed when descriptors run short.
+                    file.has_news = false;
+                }
                 if !file.is_gone() || now < file.changed_at + DELETED_LINGER {
                     return true;
                 }

@@ -39,6 +39,7 @@ impl Tailer {
         }
         // There was no downtime in which files could have come and gone unseen.
         self.context.last_write_ns = None;
+        self.follow_empty_files(&held);
 
         // Files that are still on disk are found as after any restart. One that is deleted just
         // before the scan reaches it is inherited afterwards, so the scan must not give it up.
@@ -73,6 +74,21 @@ impl Tailer {
             self.context
                 .board
                 .retract_input_loss(reason::VANISHED, loss);
+        }
+    }
+
+    /// Moves the position of a file that was last seen empty to its gzip, which no scan could tell.
+    fn follow_empty_files(&mut self, held: &Sources) {
+        for file in held.values().flat_map(|source| &source.files) {
+            if let Some(seen) = &file.observed
+                && seen.position.head_len == 0
+                && let Some(source) = self.sources.get_mut(&seen.source)
+                && let Some(own) = (source.files.iter_mut())
+                    .find(|own| file.former_inode == Some(inode_of(&own.position)))
+            {
+                own.position.inode = file.position.inode;
+                own.position.birth_ns = file.position.birth_ns;
+            }
         }
     }
 

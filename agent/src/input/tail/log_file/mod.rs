@@ -61,6 +61,8 @@ pub struct LogFile {
     pub saved_in: Option<u64>,
     /// Its size when it left its folder.
     pub size_at_leaving: u64,
+    /// The inode and birth time that it had before it became its gzip or its copy.
+    pub former_inode: Option<(u64, i64)>,
     /// In a standby, what the other agent has stored of it.
     pub observed: Option<Box<Observed>>,
 }
@@ -87,6 +89,7 @@ impl LogFile {
             unsaved: false,
             saved_in: Some(0),
             size_at_leaving: 0,
+            former_inode: None,
             observed: None,
         }
     }
@@ -170,6 +173,7 @@ impl LogFile {
     pub fn adopt(&mut self, probe: Probe, name: &Path, context: &Context) {
         let (stat, gzipped) = (probe.stat, probe.handle.gzipped);
         if !self.has_inode_of(stat) {
+            self.former_inode = Some((self.position.inode, self.position.birth_ns));
             (self.position.inode, self.position.birth_ns) = (stat.id.inode, stat.id.birth_ns);
             self.unsaved = true;
         }

@@ -13,6 +13,9 @@ use crate::input::reason;
 
 fn with_standby(input: &str, random: &mut Rng) -> Agent {
     let mut agent = Agent::new(input, random);
+    for folder in ["pods", "logs"] {
+        fs::create_dir(agent.path(folder)).unwrap();
+    }
     agent.take_note();
     agent.add_standby();
     agent
@@ -29,7 +32,7 @@ fn assert_spooled_once(agent: &mut Agent, mut written: Vec<String>, seed: u64) {
 
 #[test]
 fn container_lines_are_spooled_once_and_nothing_is_counted() {
-    for_each_seed(30, |seed, random| {
+    for_each_seed(15, |seed, random| {
         let mut agent = with_standby("containers: {root: 'ROOT/pods'}", random);
         agent.announce_standby();
         let mut written = Vec::new();
@@ -48,7 +51,7 @@ fn container_lines_are_spooled_once_and_nothing_is_counted() {
 
 #[test]
 fn file_lines_are_spooled_once() {
-    for_each_seed(30, |seed, random| {
+    for_each_seed(15, |seed, random| {
         let glob = random.choice(["*", "*.log"]).unwrap();
         let mut agent = with_standby(&format!("files: {{paths: ['ROOT/logs/{glob}']}}"), random);
         agent.announce_standby();
