@@ -14,6 +14,13 @@ use crate::input::tail::losses::Vanished;
 use crate::input::tail::position::SourceKey;
 use crate::input::tail::source::{Source, restart_of};
 
+/// Where a takeover stands with the new tailer's first scan.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scan {
+    Ahead,
+    Done,
+}
+
 impl Tailer {
     /// Goes on from the standby. The tailer must have been made from this spool's positions.
     pub fn take_over(&mut self, mut standby: Standby, spool: &mut Spool) -> Result<()> {
@@ -39,15 +46,14 @@ impl Tailer {
         }
         // There was no downtime in which files could have come and gone unseen.
         self.context.last_write_ns = None;
-        self.follow_empty_files(&held);
 
         // Files that are still on disk are found as after any restart. One that is deleted just
         // before the scan reaches it is inherited afterwards, so the scan must not give it up.
-        self.inherit_gone_files(&mut held);
+        self.inherit_files(&mut held, Scan::Ahead);
         self.context.keeps_files = true;
         self.discover()?;
         self.context.keeps_files = false;
-        self.inherit_gone_files(&mut held);
+        self.inherit_files(&mut held, Scan::Done);
         self.inherit_descriptors(held);
         Ok(())
     }
@@ -77,81 +83,91 @@ impl Tailer {
         }
     }
 
-    /// Moves the position of a file that was last seen empty to its gzip, which no scan could tell.
-    fn follow_empty_files(&mut self, held: &Sources) {
-        for file in held.values().flat_map(|source| &source.files) {
-            if let Some(seen) = &file.observed
-                && seen.position.head_len == 0
-                && let Some(source) = self.sources.get_mut(&seen.source)
-                && let Some(own) = (source.files.iter_mut())
-                    .find(|own| file.former_inode == Some(inode_of(&own.position)))
-            {
-                own.position.inode = file.position.inode;
-                own.position.birth_ns = file.position.birth_ns;
-            }
-        }
-    }
-
-    fn inherit_gone_files(&mut self, held: &mut Sources) {
-        let is_deleted = |file: &mut LogFile| {
-            file.is_gone() || file.current_stat().is_some_and(|stat| stat.deleted)
-        };
+    /// Takes the deleted files out of `held`, and before the scan prepares it for the others.
+    fn inherit_files(&mut self, held: &mut Sources, scan: Scan) {
         for source in held.values_mut().filter(|source| source.input().is_some()) {
-            let gone: Vec<_> = source.files.extract_if(.., is_deleted).collect();
-            let mut stored_inodes = HashSet::new();
-            for mut file in gone {
-                file.refresh(self.context.now);
-                stored_inodes.extend(file.observed.iter().map(|seen| inode_of(&seen.position)));
-                self.inherit(source, file);
-            }
-            // The position of a truncated file has gone to its copy, so it needs a new one.
-            for file in &source.files {
-                if file.observed.is_none()
-                    && stored_inodes.contains(&inode_of(&file.position))
-                    && let Some(own) = self.sources.get_mut(&source.key)
-                    && own
-                        .files
-                        .iter()
-                        .all(|own| inode_of(&own.position) != inode_of(&file.position))
-                {
-                    own.add_file(self.context.now).position = file.position.clone();
+            // The inodes whose positions go to a gzip or a copy.
+            let mut replaced = HashSet::new();
+            for mut file in std::mem::take(&mut source.files) {
+                let stored_inode = file.observed.as_ref().map(|seen| inode_of(&seen.position));
+                replaced.extend(stored_inode.filter(|inode| *inode != inode_of(&file.position)));
+                if file.is_gone() || file.current_stat().is_some_and(|stat| stat.deleted) {
+                    file.refresh(self.context.now);
+                    self.inherit(source, file);
+                } else {
+                    if scan == Scan::Ahead {
+                        let is_truncated = replaced.contains(&inode_of(&file.position));
+                        self.point_to(source, &file, is_truncated);
+                    }
+                    source.files.push(file);
                 }
             }
         }
     }
 
-    fn inherit(&mut self, from: &Source, mut file: LogFile) {
-        let observed = file.observed.take();
-        if let Some(observed) = &observed
-            && observed.settles(&file, 1)
-            && (observed.position.offset < file.position.size || file.handle.is_none())
-        {
-            return;
-        }
-        let stored = observed.as_ref().filter(|observed| observed.absences == 0);
-        let number = stored.and_then(|observed| observed.number);
-        let key = stored.map_or(&from.key, |observed| &observed.source);
+    /// Tells the scan of a file on disk that it could not find, or not recognise, by itself.
+    fn point_to(&mut self, from: &Source, file: &LogFile, is_truncated: bool) {
         let now = self.context.now;
-        let source = self.source_like(key, from);
-        let is_container = source.container.is_some();
-        let known = source.files.iter().position(|own| {
-            let is_same_text = is_container
-                && own.position.head_len > 0
-                && restart_of(own) == restart_of(&file)
-                && own.saved_in.is_none();
-            let is_same_inode = inode_of(&own.position) == inode_of(&file.position);
-            Some(own.number) == number
-                || ((is_same_text || is_same_inode)
-                    && begins_like(&mut file, &own.position) == Some(true))
+        match &file.observed {
+            Some(seen) if seen.absences == 0 && !file.has_inode_at(&seen.position) => {
+                let source = self.sources.get_mut(&seen.source);
+                let mut files = source.into_iter().flat_map(|source| &mut source.files);
+                if let Some(own) = files.find(|own| Some(own.number) == seen.number) {
+                    own.position.path = file.position.path.clone();
+                    own.position.inode = file.position.inode;
+                    own.position.birth_ns = file.position.birth_ns;
+                }
+            }
+            None if !file.wanted || is_truncated => {
+                let source = self.source_like(&from.key, from);
+                if !source
+                    .files
+                    .iter()
+                    .any(|own| own.has_inode_at(&file.position))
+                {
+                    source.add_file(now).position = file.position.clone();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn inherit(&mut self, from: &Source, mut file: LogFile) {
+        let now = self.context.now;
+        let is_container = from.container.is_some();
+        let observed = file.observed.take();
+        if let Some(seen) = observed.as_ref().filter(|seen| seen.settles(&file, 1)) {
+            // An application may go on writing to a file that was deleted under it.
+            let may_grow = !is_container && file.handle.is_some();
+            if !may_grow || seen.position.offset < file.position.size {
+                return;
+            }
+        }
+        let stored = observed.as_ref().filter(|seen| seen.absences == 0);
+        let number = stored.and_then(|seen| seen.number);
+        let source = self.source_like(stored.map_or(&from.key, |seen| &seen.source), from);
+        let by_number = source
+            .files
+            .iter()
+            .position(|own| Some(own.number) == number);
+        let known = by_number.or_else(|| {
+            let mut files = source.files.iter();
+            files.position(|own| is_same_file(own, &mut file, is_container))
         });
-        let own = match known {
-            Some(index) => &mut source.files[index],
-            None => {
-                let own = source.add_file(now);
-                own.position = observed.map_or_else(|| file.position.clone(), |seen| seen.position);
-                own
+        let index = match (known, observed) {
+            (Some(index), _) => index,
+            (None, Some(seen)) => {
+                // The other agent had let go of it, so it is older than all that it still knew.
+                source.add_file(now).position = seen.position;
+                source.files.rotate_right(1);
+                0
+            }
+            (None, None) => {
+                source.add_file(now).position = file.position.clone();
+                source.files.len() - 1
             }
         };
+        let own = &mut source.files[index];
         if own.handle.is_none() && own.location.is_none() {
             own.inherit(file, now);
         }
@@ -197,4 +213,18 @@ impl Tailer {
             }
         }
     }
+}
+
+/// Whether a held file that has no position of its own is one that the new tailer knows.
+fn is_same_file(own: &LogFile, held: &mut LogFile, is_container: bool) -> bool {
+    let is_same_inode = own.has_inode_at(&held.position);
+    if !is_container {
+        // If its text has changed, reading will look for the copy that a copytruncate made.
+        return is_same_inode;
+    }
+    // The scan may have found its gzip.
+    let may_be_gzip = own.is_gzipped() && own.position.head_len > 0;
+    (is_same_inode || may_be_gzip)
+        && restart_of(own) == restart_of(held)
+        && begins_like(held, &own.position) == Some(true)
 }

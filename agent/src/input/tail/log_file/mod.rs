@@ -116,6 +116,10 @@ impl LogFile {
         (self.position.inode, self.position.birth_ns) == (stat.id.inode, stat.id.birth_ns)
     }
 
+    pub fn has_inode_at(&self, other: &FilePosition) -> bool {
+        (self.position.inode, self.position.birth_ns) == (other.inode, other.birth_ns)
+    }
+
     /// Notes where a listing has found the file. `name` is what the position stores for that.
     pub fn locate(&mut self, location: Location, name: &Path, now: Instant) {
         if self.position.path() != name {

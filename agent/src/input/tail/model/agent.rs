@@ -80,6 +80,7 @@ impl Agent {
     /// From now on, each run has a successor that waits for it.
     pub fn add_standby(&mut self) {
         self.holds_files = true;
+        self.tailer().context.max_open = 1000;
         self.standby = Some(Standby::new(&self.settings, None, None).unwrap());
     }
 
