@@ -209,6 +209,11 @@ impl Monitor {
         self.shared.log().latest_time_ns
     }
 
+    /// Shows an empty spool, for a process that has not opened this one.
+    pub fn empty(disk: Arc<dyn crate::Disk>) -> Self {
+        Self::new(Shared::new(Folder::new(disk), Log::default()))
+    }
+
     pub fn backlog(&self, output: &str) -> Result<Backlog> {
         let log = self.shared.log();
         let removal = log

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use prometheus::core::Collector;
 use serde::Serialize;
-use spoolship_crds::report::{FallbackReport, LaggingSource, TopicReport};
+use spoolship_crds::report::{FallbackReport, LaggingSource, LostSource, TopicReport};
 use spoolship_spool::{Loss, Losses, letters, reason};
 
 use super::{Board, ConsumerFigures, OutputStatus, lock};
@@ -23,6 +23,7 @@ pub struct Status {
     pub outputs: Vec<OutputFigures>,
     #[serde(flatten)]
     pub losses: LossReport,
+    lost_sources: Vec<LostSource>,
 }
 
 #[derive(Serialize)]
@@ -164,6 +165,7 @@ impl Board {
                 .collect(),
             dead_letters,
             losses: LossReport::new(losses),
+            lost_sources: lock(&self.lost_sources).clone(),
         }
     }
 

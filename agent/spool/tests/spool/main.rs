@@ -13,6 +13,7 @@ mod letters;
 mod local;
 mod outputs;
 mod read_errors;
+mod overdraft;
 mod reading;
 mod repair;
 mod rig;

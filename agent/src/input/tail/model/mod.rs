@@ -7,6 +7,7 @@ mod agent;
 mod cost;
 mod failures;
 mod finishing;
+mod handover;
 mod kubelet;
 mod logrotate;
 mod shortcuts;
