@@ -89,7 +89,6 @@ pub struct LaggingSource {
 
 /// Why a source is not being read as fast as it is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub enum LagCause {
     /// The source writes more than the input's rate limit allows.
     RateLimit,

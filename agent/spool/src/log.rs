@@ -211,7 +211,8 @@ impl Monitor {
 
     /// Shows an empty spool, for a process that has not opened this one.
     pub fn empty(disk: Arc<dyn crate::Disk>) -> Self {
-        Self::new(Shared::new(Folder::new(disk), Log::default()))
+        let shared = Shared::new(Folder::new(disk), Log::default());
+        Self::new(shared, Options::new(0, Vec::new()))
     }
 
     pub fn backlog(&self, output: &str) -> Result<Backlog> {

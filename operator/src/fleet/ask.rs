@@ -169,7 +169,7 @@ mod tests {
         let long = "\x1b[2J".repeat(200);
         let mut answer: serde_json::Value = serde_json::from_str(&report("logs", 1, "")).unwrap();
         answer["lostSources"] = vec![json!({"name": long, "bytes": 1}); 50].into();
-        let lagging = json!([{"name": long, "bytes": 1, "cause": "rateLimit"}]);
+        let lagging = json!([{"name": long, "bytes": 1, "cause": "RateLimit"}]);
         answer["inputs"] = json!([{"name": "in", "lagBytes": 1, "lagging": lagging}]);
         let output = &mut answer["outputs"][0];
         output["parseFailures"] = json!({&long: 1});

@@ -52,7 +52,7 @@ impl Tailer {
 
     /// Whether a source could be read now, without waiting for anything.
     pub(super) fn has_due_source(&self) -> bool {
-        let mut due = self.sources.values().filter_map(|source| source.due);
+        let mut due = self.sources.active().filter_map(|source| source.due);
         due.any(|at| at <= self.context.now)
     }
 

@@ -82,7 +82,8 @@ pub(super) fn observe<'a>(
     let mut claimed = HashSet::new();
     let mut truncated = HashSet::new();
     let mut unpaired = Vec::new();
-    for (key, source) in sources.iter_mut() {
+    for source in sources.values_mut() {
+        let key = &source.key;
         for file in &mut source.files {
             let inode = inode_of(&file.position);
             let fits = |index: &usize| begins_like(file, &stored[*index].position) != Some(false);

@@ -73,6 +73,8 @@ impl Standby {
         // With the spool's age, `startAt: End` skips only the files that the other agent would.
         let positions = snapshot.iter().flat_map(Snapshot::positions);
         let birth = positions.filter(|(key, _)| *key == BIRTH_KEY);
+        let birth: Vec<_> = birth.map(|(key, value)| (key, Arc::from(value))).collect();
+        let birth = birth.iter().map(|(key, value)| (*key, value));
         let metrics = Metrics::new(settings.name())?;
         let board = Board::new(settings, metrics, Monitor::empty(disk), 0);
         let mut tailer = Tailer::new(settings, node, pods, birth, Arc::new(board))?;

@@ -194,12 +194,12 @@ impl Tailer {
     }
 
     /// Fills in for the files that the scan had to close while the standby's were still open.
-    fn inherit_descriptors(&mut self, held: Sources) {
-        for (key, source) in held {
-            let Some(own) = self.sources.get_mut(&key) else {
+    fn inherit_descriptors(&mut self, mut held: Sources) {
+        for source in held.values_mut() {
+            let Some(own) = self.sources.get_mut(&source.key) else {
                 continue;
             };
-            for handle in source.files.into_iter().filter_map(|file| file.handle) {
+            for handle in source.files.drain(..).filter_map(|file| file.handle) {
                 let lacks_it = |file: &&mut LogFile| {
                     file.handle.is_none()
                         && file

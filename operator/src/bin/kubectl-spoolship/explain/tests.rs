@@ -99,8 +99,8 @@ fn agent(input: Value, output: Value) -> AgentReport {
 #[test]
 fn a_pods_own_lag_and_loss_are_shown_and_so_is_the_error_of_an_input_that_finds_no_log() {
     let lagging = json!([
-        {"name": "shop/cart", "bytes": 2048, "cause": "rateLimit"},
-        {"name": "shop/other", "bytes": 1, "cause": "spoolFull"},
+        {"name": "shop/cart", "bytes": 2048, "cause": "RateLimit"},
+        {"name": "shop/other", "bytes": 1, "cause": "SpoolFull"},
     ]);
     let input = json!({"lagging": lagging, "lastError": "no such root"});
     let mut agent = agent(input, json!({}));
