@@ -93,20 +93,26 @@ clusterDNS: [$HUB]
 clusterDomain: cluster.local
 volumePluginDir: $LAB/volume-plugins
 staticPodPath: $dir/manifests
-imageGCHighThresholdPercent: 100
-evictionHard: {memory.available: 100Mi}
 syncFrequency: 5s
 containerLogMaxSize: ${LAB_LOG_MAX_SIZE:-1Mi}
 containerLogMonitorInterval: ${LAB_LOG_MONITOR_INTERVAL:-3s}
 YAML
+  if [ -e "$dir/small" ]; then
+    echo 'maxPods: 5'
+  else
+    printf '%s\n' 'imageGCHighThresholdPercent: 100' 'evictionHard: {memory.available: 100Mi}'
+  fi >>"$dir/kubelet.yaml"
 }
 
 # The node's own /var/lib and /var/log are $LAB/nodeN/lib and $LAB/nodeN/log on this machine.
+# While the file $LAB/nodeN/small exists, the node boots with room for 5 pods, an empty /var/lib of
+# 1 GiB in memory, and kubelet's default eviction thresholds.
 node() {
   local n=$1 dir=$LAB/node$1
   hostname "node$n"
   mkdir -p "$dir"/{lib,log,cni,sysctl,manifests}
   mount --bind "$dir/lib" /var/lib
+  [ ! -e "$dir/small" ] || mount -t tmpfs -o size=1g disk /var/lib
   mount --bind "$dir/log" /var/log
   mount -t tmpfs run /run
   mount_cgroups "$PREFIX-node$n"

@@ -34,10 +34,23 @@ pub struct Writer {
     pub line: fn(u64) -> String,
 }
 
-/// Starts a pod, labelled `app.kubernetes.io/name: NAME` and `tier: web`, and waits for it.
-pub fn start_pod(lab: &Lab, name: &str, node: &str, containers: &[&str]) -> Result<Vec<Writer>> {
+/// Creates [`NAMESPACE`], and waits until it takes pods.
+pub fn create_namespace(lab: &Lab) -> Result<()> {
     let namespace =
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
+    wait_for("the namespace", || {
+        // An earlier test's namespace of this name may still be on its way out.
+        lab.apply(&namespace.to_string())?;
+        let phase = lab.get(&["namespace", NAMESPACE])?["status"]["phase"].take();
+        ensure!(phase == "Active", "it is {phase}");
+        lab.get(&["serviceaccount/default", "--namespace", NAMESPACE])
+    })
+    .map(drop)
+}
+
+/// Starts a pod, labelled `app.kubernetes.io/name: NAME` and `tier: web`, and waits for it.
+pub fn start_pod(lab: &Lab, name: &str, node: &str, containers: &[&str]) -> Result<Vec<Writer>> {
+    create_namespace(lab)?;
     let specs = containers.iter();
     let specs: Vec<_> = specs.map(|c| json!({"name": c, "image": IMAGE})).collect();
     let pod = json!({
@@ -46,12 +59,7 @@ pub fn start_pod(lab: &Lab, name: &str, node: &str, containers: &[&str]) -> Resu
                      "labels": {"app.kubernetes.io/name": name, "tier": "web"}},
         "spec": {"nodeName": node, "terminationGracePeriodSeconds": 1, "containers": specs},
     });
-    // A new namespace refuses pods until it has its service account.
-    wait_for("the pod to be accepted", || {
-        // An earlier test's namespace of this name may still be on its way out.
-        lab.apply(&namespace.to_string())?;
-        lab.apply(&pod.to_string())
-    })?;
+    wait_for("the pod to be accepted", || lab.apply(&pod.to_string()))?;
     let pod = lab.get(&["pod", name, "--namespace", NAMESPACE])?;
     let mut writers = Vec::new();
     for container in containers {

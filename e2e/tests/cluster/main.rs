@@ -15,6 +15,7 @@ mod docs;
 mod events;
 mod job;
 mod kafka_output;
+mod lifecycle;
 mod main_job;
 mod operator;
 
@@ -34,13 +35,18 @@ const MODULES: &[(&str, &[Test])] = &[
     ("backlog::plugin", backlog::plugin::TESTS),
     ("backlog::status", backlog::status::TESTS),
     ("backlog::uninstall", backlog::uninstall::TESTS),
+    ("lifecycle::handover", lifecycle::handover::TESTS),
+    ("lifecycle::clients", lifecycle::clients::TESTS),
+    ("lifecycle::nodes", lifecycle::nodes::TESTS),
+    ("lifecycle::refusals", lifecycle::refusals::TESTS),
+    ("lifecycle::small_node", lifecycle::small_node::TESTS),
 ];
 
 fn main() -> ExitCode {
     let trials = suite::sharing_lab(MODULES, start_lab, |lab, (_, test)| {
         test(lab).inspect_err(|_| lab.print_diagnostics())
     });
-    let needs = [Need::Root, Need::LabPrograms, Need::Image];
+    let needs = [Need::Root, Need::LabPrograms, Need::Image, Need::Released];
     suite::run("cluster", &needs, trials)
 }
 

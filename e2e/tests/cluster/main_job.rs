@@ -85,6 +85,8 @@ impl<'a> Job<'a> {
         let mut writers = workload::start_pod(lab, "cart", NODES[0], &["app", "proxy"])?;
         writers[0].write(lab, 250)?;
         quickstart::run(lab)?;
+        ensure!(kafka.count(TOPIC)? > 0, "Delivering came too soon");
+        lab.wait_until_ready(PIPELINE)?;
         lab.ready_agents(PIPELINE).context("Ready came too soon")?;
         writers.extend(workload::start_pod(lab, "checkout", NODES[0], &["app"])?);
         writers.extend(workload::start_pod(

@@ -9,12 +9,11 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::ResourceExt;
 use spoolship_crds::report::OutputReport;
 
 use super::backlog::Survey;
-use super::{Finding, Outcome, health, is_observed};
-use crate::build::CONFIG_LABEL;
+use super::{Finding, Outcome, has_all_pods, health};
+use crate::build::{self, CONFIG_LABEL};
 use crate::fleet::{Member, Role};
 
 /// An output that has been delivering may fail for this long, as when a broker restarts.
@@ -65,7 +64,11 @@ impl Delivery {
     ) -> Option<Finding> {
         let was_true = stored.is_some_and(|stored| stored.status == "True");
         // A write that fails under a spec that already delivers changes nothing for the agents.
-        if matches!(outcome, Outcome::Invalid(_) | Outcome::Failed(_)) && !was_true {
+        if matches!(
+            outcome,
+            Outcome::Invalid(_) | Outcome::Failed(_) | Outcome::Refused(_)
+        ) && !was_true
+        {
             let message = "the current spec is not applied; the condition Ready says why";
             return Some(Finding::new(false, "SpecNotApplied", message.into()));
         }
@@ -199,17 +202,10 @@ impl Template {
     fn of(daemon_set: &DaemonSet) -> Self {
         let spec = daemon_set.spec.as_ref();
         let labels = spec.and_then(|spec| spec.template.metadata.as_ref()?.labels.as_ref());
-        let generation = (daemon_set.annotations()).get("deprecated.daemonset.template.generation");
-        let status = daemon_set
-            .status
-            .as_ref()
-            .filter(|_| is_observed(daemon_set));
         Self {
             config_hash: labels.and_then(|labels| labels.get(CONFIG_LABEL)).cloned(),
-            generation: generation.and_then(|number| number.parse().ok()),
-            is_rolled_out: status.is_some_and(|status| {
-                status.updated_number_scheduled >= Some(status.desired_number_scheduled)
-            }),
+            generation: build::template_generation(daemon_set),
+            is_rolled_out: has_all_pods(daemon_set),
         }
     }
 

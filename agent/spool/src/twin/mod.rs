@@ -61,7 +61,9 @@ impl FoundTwin {
             match error {
                 None => {}
                 // Either copy alone is safe to go on from, even one that was never written.
-                Some(error) if records[1 - i].is_some() || is_blank[1 - i] => read_errors[i] = Some(error.to_string()),
+                Some(error) if records[1 - i].is_some() || is_blank[1 - i] => {
+                    read_errors[i] = Some(error.to_string())
+                }
                 Some(error) => return Err(error),
             }
         }

@@ -4,16 +4,16 @@
 #![allow(clippy::unwrap_used)]
 
 mod capacity;
-mod clock;
 mod checkpoints;
+mod clock;
 mod damage;
 mod disk;
 mod format;
 mod letters;
 mod local;
 mod outputs;
-mod read_errors;
 mod overdraft;
+mod read_errors;
 mod reading;
 mod repair;
 mod rig;

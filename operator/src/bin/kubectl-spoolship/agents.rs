@@ -155,8 +155,7 @@ pub async fn find(
 ) -> Result<Vec<Node>, Error> {
     let (api, mut nodes) = (cluster.api::<Pod>(), BTreeMap::new());
     let right = format!("{} ({NAMESPACE_ADVICE})", cluster.right("list pods"));
-    let no_agents = [role::REMOVE, role::PROTECT].join(",");
-    let labels = format!("{PIPELINE_LABEL}={pipeline},{ROLE_LABEL} notin ({no_agents})");
+    let labels = format!("{PIPELINE_LABEL}={pipeline},{ROLE_LABEL}!={}", role::REMOVE);
     let list = async |params: &ListParams| api.list(params).await;
     let keep = |pod: Pod| {
         if let Some(name) = node_of(&pod).filter(|_| !has_drained(&pod)) {
