@@ -5355,7 +5355,7 @@ spec:
                     - message: write a size from 8Mi to 1Pi, such as 512Mi or 2Gi
                       rule: 'type(self) == int ? self >= 8388608 && self <= 1125899906842624 : !self.matches(''[eE][-+]?[0-9]{3}'') && isQuantity(self) && !quantity(self).isLessThan(quantity(''8Mi'')) && !quantity(self).isGreaterThan(quantity(''1Pi''))'
                   minFreeSpace:
-                    description: 'The spool counts as full once the disk''s free space is down to this size or percentage, so that it does not make kubelet evict pods. Default: 15%.'
+                    description: 'The spool and the dead letters count as full once the disk''s free space is down to this size or percentage, so that they do not make kubelet evict pods. Default: 15% plus 256Mi.'
                     maxLength: 32
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:

@@ -50,7 +50,7 @@ impl<'a> Survey<'a> {
             let Some(node) = pod.node.as_deref().filter(|_| !is_done) else {
                 continue;
             };
-            if pod.role != Role::Drain {
+            if pod.role.collects() {
                 collecting.insert(node);
             }
             if let Some(reading) = agent.current_reading(now) {

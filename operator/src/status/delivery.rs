@@ -13,7 +13,7 @@ use spoolship_crds::report::OutputReport;
 
 use super::backlog::Survey;
 use super::{Finding, Outcome, has_all_pods, health};
-use crate::build::{self, CONFIG_LABEL};
+use crate::build::{CONFIG_LABEL, template_generation};
 use crate::fleet::{Member, Role};
 
 /// An output that has been delivering may fail for this long, as when a broker restarts.
@@ -64,11 +64,8 @@ impl Delivery {
     ) -> Option<Finding> {
         let was_true = stored.is_some_and(|stored| stored.status == "True");
         // A write that fails under a spec that already delivers changes nothing for the agents.
-        if matches!(
-            outcome,
-            Outcome::Invalid(_) | Outcome::Failed(_) | Outcome::Refused(_)
-        ) && !was_true
-        {
+        let is_applied = matches!(outcome, Outcome::Applied | Outcome::Deleting { .. });
+        if !is_applied && !was_true {
             let message = "the current spec is not applied; the condition Ready says why";
             return Some(Finding::new(false, "SpecNotApplied", message.into()));
         }
@@ -204,7 +201,7 @@ impl Template {
         let labels = spec.and_then(|spec| spec.template.metadata.as_ref()?.labels.as_ref());
         Self {
             config_hash: labels.and_then(|labels| labels.get(CONFIG_LABEL)).cloned(),
-            generation: build::template_generation(daemon_set),
+            generation: template_generation(daemon_set),
             is_rolled_out: has_all_pods(daemon_set),
         }
     }

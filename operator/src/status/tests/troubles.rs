@@ -3,6 +3,7 @@
 use spoolship_crds::report::{InputReport, LostSource};
 
 use super::*;
+use crate::fleet::Role;
 
 impl Story {
     fn lose_lines(&mut self, node: usize, pod: &str) {
@@ -115,6 +116,14 @@ fn a_run_of_losses_is_bounded_in_events_and_in_names() {
         events.len()
     );
     assert_eq!(events[20].matches("shop/").count(), 10);
+}
+
+#[test]
+fn a_node_whose_only_agent_is_a_bridge_is_known() {
+    let mut story = Story::new(1);
+    Arc::make_mut(&mut story.sight.agents[0].pod).role = Role::Bridge;
+    assert_eq!(story.after(0)["backlog"]["unknownNodes"], 0);
+    story.expect(DATA_LOST, "False");
 }
 
 #[test]

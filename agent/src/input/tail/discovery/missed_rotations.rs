@@ -76,6 +76,10 @@ impl Rotations {
     ) -> Result<()> {
         let after_downtime = !std::mem::replace(&mut self.has_scanned, true);
         for (key, newest) in std::mem::take(&mut self.newest) {
+            // A file that was first seen under a rotated name leaves the search to its original,
+            // whose source alone can tell a missed file from a copy of its own.
+            let original = rotated_from(key.path()).map(SourceKey::Path);
+            let has_original = original.is_some_and(|original| sources.contains_key(&original));
             let Some(source) = sources.get_mut(&key) else {
                 continue;
             };
@@ -91,7 +95,9 @@ impl Rotations {
                     && context.is_followed(file)
                     && !may_be_truncated
             });
-            if let Some(seen) = source.truncated.take().or((!stayed).then_some(newest)) {
+            if let Some(seen) = source.truncated.take().or((!stayed).then_some(newest))
+                && !has_original
+            {
                 self.searches
                     .entry(key)
                     .or_default()

@@ -93,7 +93,11 @@ pub(super) fn observe<'a>(
                     file.observed = Some(Box::new(stored[index].clone()));
                 }
                 None => {
-                    truncated.extend(with_inode(inode));
+                    for index in with_inode(inode) {
+                        // Its position is still there, but is that of the text before a truncation.
+                        truncated.insert(index);
+                        file.observed = None;
+                    }
                     unpaired.push((key, file));
                 }
             }
@@ -119,13 +123,15 @@ pub(super) fn observe<'a>(
                 begins_like(file, position).unwrap_or(was_it)
             }
         });
-        match (found, &mut file.observed) {
-            (Some(index), observed) => {
-                claimed.insert(index);
-                *observed = Some(Box::new(stored[index].clone()));
+        if let Some(index) = found {
+            claimed.insert(index);
+            file.observed = Some(Box::new(stored[index].clone()));
+        } else if let Some(mut observed) = file.observed.take() {
+            // What was seen before a truncation says nothing of the text that is there now.
+            if begins_like(file, &observed.position) != Some(false) {
+                observed.absences = observed.absences.saturating_add(1);
+                file.observed = Some(observed);
             }
-            (None, Some(observed)) => observed.absences = observed.absences.saturating_add(1),
-            (None, None) => {}
         }
     }
 }
