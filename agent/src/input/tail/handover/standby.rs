@@ -118,6 +118,15 @@ impl Standby {
     pub(in crate::input::tail) fn step(&mut self) -> Result<bool, Error> {
         let is_busy = self.tailer.discover()?;
         self.tailer.catch_truncations()?;
+        if self
+            .tailer
+            .sources
+            .values()
+            .any(|it| it.truncated.is_some())
+        {
+            // This finds any further copies now, since the step may be the last.
+            self.tailer.discover()?;
+        }
         let now = self.tailer.context.now;
         if self.look_at <= now {
             self.look_at_spool();
