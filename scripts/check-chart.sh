@@ -11,8 +11,19 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 fail() { echo "$*" >&2; exit 1; }
 
+# renders {+PATTERN|-PATTERN}...: with $VALUES set, the chart has each + pattern and no - pattern.
+renders() {
+  local expected found
+  helm template $CHART --set "crd.install=false${VALUES:+,$VALUES}" >"$work/rendered.yaml"
+  for expected; do
+    found=-
+    ! grep -q -- "${expected:1}" "$work/rendered.yaml" || found=+
+    [ "$found" = "${expected:0:1}" ] || fail "with values '${VALUES:-}', the chart fails $expected"
+  done
+}
+
 lint() {
-  local helm wrong
+  local helm wrong own
   for helm in helm "$HELM3_DIR/bin/helm"; do
     "$helm" lint --quiet --strict $CHART
     "$helm" lint --quiet --strict $CHART "${EVERYTHING[@]}"
@@ -21,6 +32,12 @@ lint() {
       ! "$helm" lint $CHART --set "$wrong" >/dev/null 2>&1 || fail "$helm accepts $wrong"
     done
   done
+  renders +agent-node-critical +'kind: ResourceQuota' +'runAsUser: 65532' -SecurityContextConstraints
+  for own in agent.nodeCritical=false agent.priorityClass.{name=own,value=5,create=false}; do
+    VALUES=$own renders +agent-priority-class -agent-node-critical -'kind: ResourceQuota'
+  done
+  VALUES=openShift.securityContextConstraints.enabled=true,agent.seLinuxOptions.type=spc_t,operator.runAsUser=null \
+    renders +'kind: SecurityContextConstraints' +'agent-selinux-options=.*spc_t' -'runAsUser: [0-9]' -runAsGroup
 }
 
 alerts() {

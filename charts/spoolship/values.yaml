@@ -43,7 +43,7 @@ operator:
   tolerations: []
   # As in a pod.
   priorityClassName: ""
-  # The operator's user and group. Set it to null on OpenShift, which assigns its own.
+  # The operator's user and group. Set it to null on OpenShift, which assigns its own. Elsewhere the pod then cannot start.
   runAsUser: 65532
 
 # What all agents share. The rest is in each pipeline's spec.agent.

@@ -114,7 +114,7 @@ async fn act(controller: Controller<DynamicObject>, context: &Arc<Context>) {
         });
     tokio::select! {
         () = reconciles.boxed_local() => {}
-        () = protect_nodes(context) => {}
+        () = protect_nodes(context, &pipelines) => {}
         () = fleet::watch_cluster(context) => {}
         () = fleet::poll_agents(&context.fleet) => {}
         () = report::refresh(context, &pipelines) => {}

@@ -12,6 +12,7 @@ use serde_json::json;
 use spoolship_crds::{MAX_MANIFEST_BYTES, ManifestError, ShipperPipeline};
 
 use crate::backoff::Backoff;
+use crate::build::Desired;
 use crate::controller::pipeline_resource;
 use crate::error::{Error, StartError};
 use crate::fleet::Fleet;
@@ -119,9 +120,7 @@ async fn run_agents(
     let name = &object.name_any();
     let own = live.filter(|live| build::selects_agents_of(live, name));
     let mut desired = build::build(pipeline, &context.settings, own);
-    desired.daemon_set =
-        admission::with_admitted_class(context, object, desired.daemon_set, own).await?;
-    let applied = match apply::converge(context, object, &desired, live).await {
+    let applied = match apply_admitted(context, object, &mut desired, live).await {
         Ok(applied) => applied,
         Err(error) if error.is_conflict() => return Err(error),
         Err(error) => {
@@ -146,6 +145,18 @@ async fn run_agents(
     let tidy = apply::prune(context, name, &desired, &applied).await?;
     result?;
     Ok(if tidy { RESYNC_PERIOD } else { PRUNE_PERIOD })
+}
+
+/// Applies `desired`, in a priority class that the cluster admits.
+async fn apply_admitted(
+    context: &Context,
+    object: &DynamicObject,
+    desired: &mut Desired,
+    live: Option<&DaemonSet>,
+) -> Result<DaemonSet, Error> {
+    let critical = std::mem::take(&mut desired.daemon_set);
+    desired.daemon_set = admission::with_admitted_class(context, object, critical, live).await?;
+    apply::converge(context, object, desired, live).await
 }
 
 /// Goes on with the last spec that was applied, so that a bad edit leaves no node in mid-handover.

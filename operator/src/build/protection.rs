@@ -17,6 +17,8 @@ use crate::settings::Settings;
 /// When the node's protection began, which may be before this pod did.
 pub const PROTECTED_SINCE: &str = "spoolship.dev/protected-since";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+/// A quota on limits refuses a pod that lacks them.
+const LIMITS: [(&str, &str); 2] = [("cpu", "50m"), ("memory", "32Mi")];
 const UNPRIVILEGED_USER: i64 = 65532;
 
 pub struct ProtectionPod<'a> {
@@ -61,8 +63,9 @@ impl ProtectionPod<'_> {
 
     fn spec(&self, settings: &Settings) -> PodSpec {
         let defaults = AgentSpec::default();
+        let limits = LIMITS.map(|(name, limit)| (name.into(), Quantity(limit.into())));
         let mut resources = ResourceRequirements {
-            limits: Some([("memory".into(), Quantity("32Mi".into()))].into()),
+            limits: Some(limits.into()),
             ..ResourceRequirements::default()
         };
         pod::request_nothing(&mut resources);

@@ -87,6 +87,10 @@ impl Member {
         self.has_started && self.phase == Phase::Running && !self.is_terminating
     }
 
+    pub fn is_unschedulable(&self) -> bool {
+        !self.is_scheduled && self.trouble.is_some()
+    }
+
     pub fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }

@@ -38,6 +38,8 @@ pub enum Action {
         remaining: Duration,
     },
     Delete,
+    /// Delete a pod that its node refused or evicted, so that another can be created.
+    Retry,
 }
 
 /// One node's protection during a stall.
@@ -77,7 +79,7 @@ impl Protection {
             None => Some(Action::Create { since, remaining }),
             Some(pod) if pod.has_ended => {
                 let is_due = now.duration_since(pod.created) >= RETRY_DELAY;
-                (is_due && remaining > DEADLINE_MARGIN).then_some(Action::Delete)
+                (is_due && remaining > DEADLINE_MARGIN).then_some(Action::Retry)
             }
             // Kubelet ends the pod at its deadline, unless the limit has been shortened since.
             Some(_) => (elapsed > situation.limit + DEADLINE_MARGIN).then_some(Action::Delete),

@@ -10,13 +10,14 @@ mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::future::{pending, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::DynamicObject;
 use kube::runtime::reflector::{self, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Resource, ResourceExt};
@@ -31,15 +32,18 @@ use crate::build::{PROTECTED_SINCE, ProtectionPod};
 use crate::error::Error;
 use crate::pods::{self, Deletion};
 use crate::reconcile::Context;
+use crate::report::{self, Severity};
 
 /// The chart's ConfigMap that owns the pods. It exists only while protection is installed and on.
 const OWNER: &str = "spoolship-node-protection";
 const ROUND: Duration = Duration::from_secs(2);
 const NODES_PER_ROUND: usize = 50;
 const ROUND_TIMEOUT: Duration = Duration::from_secs(10);
+/// Failures are retried every round, and told in an Event at most this often.
+const WARNING_INTERVAL: Duration = Duration::from_secs(600);
 
 /// Never returns.
-pub async fn protect_nodes(context: &Context) {
+pub async fn protect_nodes(context: &Context, pipelines: &Store<DynamicObject>) {
     let Some(limit) = context.settings.node_protection else {
         return pending().await;
     };
@@ -57,15 +61,21 @@ pub async fn protect_nodes(context: &Context) {
             }
             ready(())
         });
-    tokio::join!(watch, run_rounds(context, &store, limit));
+    tokio::join!(watch, run_rounds(context, pipelines, &store, limit));
 }
 
-async fn run_rounds(context: &Context, store: &Store<Pod>, limit: Duration) {
+async fn run_rounds(
+    context: &Context,
+    pipelines: &Store<DynamicObject>,
+    store: &Store<Pod>,
+    limit: Duration,
+) {
     if store.wait_until_ready().await.is_err() {
         return;
     }
     let mut survey = Survey::default();
     let mut protections = HashMap::<String, Protection>::new();
+    let mut warned_at = None::<Instant>;
     let mut rounds = interval(ROUND);
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -74,8 +84,8 @@ async fn run_rounds(context: &Context, store: &Store<Pod>, limit: Duration) {
         if !fleet.is_listed() {
             continue;
         }
-        let pipelines = fleet.pipeline_names().into_iter();
-        let deliveries = survey.take(pipelines.map(|p| (fleet.agents(&p), fleet.holders(&p))));
+        let names = fleet.pipeline_names().into_iter();
+        let deliveries = survey.take(names.map(|p| (fleet.agents(&p), fleet.holders(&p))));
         let pods: HashMap<_, _> = store.state().iter().filter_map(|p| state_of(p)).collect();
         let nodes: BTreeSet<_> = deliveries.keys().chain(pods.keys()).collect();
         protections.retain(|node, _| nodes.contains(node));
@@ -93,8 +103,26 @@ async fn run_rounds(context: &Context, store: &Store<Pod>, limit: Duration) {
         // They are chosen by chance, so that nodes whose writes keep failing cannot starve the rest.
         let actions = fastrand::choose_multiple(actions, NODES_PER_ROUND);
         let round = timeout(ROUND_TIMEOUT, carry_out(context, &actions, &pods));
-        if let Err(error) = round.await.unwrap_or(Err(Error::Timeout)) {
-            warn!("node protection failed and will be retried: {error}");
+        let error = round.await.unwrap_or(Err(Error::Timeout)).err();
+        let refused = actions.iter().find(|(_, action)| *action == Action::Retry);
+        let cause = match (error, refused) {
+            (Some(error), _) => error.to_string(),
+            (None, Some((node, _))) => format!("{node} has no room for the pod, or evicted it"),
+            (None, None) => continue,
+        };
+        if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+            warned_at = Some(Instant::now());
+            let note = format!("an autoscaler may remove a node that has a backlog: {cause}");
+            for pipeline in pipelines.state() {
+                report::event(
+                    context,
+                    &pipeline,
+                    Severity::Warning,
+                    "ProtectionFailed",
+                    &note,
+                )
+                .await;
+            }
         }
     }
 }
@@ -139,9 +167,9 @@ async fn act(
             };
             let created = pods::create(context, &wanted.build(&context.settings)).await;
             created.map_err(Error::api(format!("create a pod on {node}")))?;
-            info!(node, "delivery has stalled; the node is protected");
+            info!(node, "delivery has stalled; created a protection pod");
         }
-        (Action::Delete, Some(pod)) => {
+        (Action::Delete | Action::Retry, Some(pod)) => {
             let deletion = Deletion {
                 pod: pod.name.clone(),
                 uid: pod.uid.clone(),
@@ -149,9 +177,9 @@ async fn act(
             };
             let deleted = pods::delete(context, &deletion).await;
             deleted.map_err(Error::api(format!("delete the pod on {node}")))?;
-            info!(node, "the node is no longer protected");
+            info!(node, "deleted the protection pod");
         }
-        (Action::Delete, None) => {}
+        (Action::Delete | Action::Retry, None) => {}
     }
     Ok(())
 }

@@ -114,7 +114,7 @@ fn a_stall_is_protected_once_and_for_a_bounded_time() {
         (2, Unsettled, Some(&running), None),
         // A pod that is evicted comes back for the time that is left.
         (10, Stalled, Some(&ended), None),
-        (600, Stalled, Some(&ended), Some(Action::Delete)),
+        (600, Stalled, Some(&ended), Some(Action::Retry)),
         (601, Unsettled, None, create(1, 3000)),
         (3601, Stalled, Some(&ended), None),
         (9000, Stalled, None, None),

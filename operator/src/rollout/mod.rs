@@ -39,8 +39,9 @@ pub async fn advance(
     daemon_set: &DaemonSet,
 ) -> Result<Option<String>, Error> {
     let agents = context.fleet.agents(&pipeline.name_any());
-    let has_bridges = agents.iter().any(|agent| agent.pod.is_bridge());
-    let is_due = context.fleet.is_listed() && (has_bridges || !status::has_all_pods(daemon_set));
+    let is_unfinished = |agent: &Agent| agent.pod.is_bridge() || agent.pod.is_unschedulable();
+    let is_unfinished = agents.iter().any(is_unfinished) || !status::has_all_pods(daemon_set);
+    let is_due = context.fleet.is_listed() && is_unfinished;
     let counts = daemon_set.status.as_ref();
     let Some(counts) = counts.filter(|_| is_due && status::is_observed(daemon_set)) else {
         return Ok(None);
@@ -56,27 +57,53 @@ pub async fn advance(
         misscheduled: counts.number_misscheduled.max(0) as usize,
         now: Timestamp::now(),
     };
-    let is_node_ready = |node: &str| context.fleet.node(node).is_some_and(|node| node.is_ready);
-    let mut steps = planner.plan(&sites(&agents, is_node_ready));
-
-    let mut refusal = None;
-    if steps.iter().any(Step::replaces_agent) {
-        // The old pod's share of a quota is free again by the time that the new one is created.
-        refusal = admission::refusal(context, daemon_set).await?;
-        refusal.take_if(|words| words.contains("exceeded quota"));
-    }
-    steps.retain(|step| refusal.is_none() || !step.replaces_agent());
+    let holders = context.fleet.holders(&pipeline.name_any());
+    let empty_site = |name: &str| {
+        let node = context.fleet.node(name);
+        Site {
+            is_node_ready: node.as_ref().is_some_and(|node| node.is_ready),
+            needs_reader: holders.contains_key(name) && node.is_some_and(|node| !node.is_cordoned),
+            ..Site::default()
+        }
+    };
+    let mut steps = planner.plan(&sites(&agents, empty_site));
+    steps.truncate(MAX_STEPS);
+    let refusal = hold_back_refused(context, daemon_set, &mut steps).await?;
     let rollout = Rollout {
         context,
         pipeline,
         daemon_set,
         revision: &revision,
     };
-    let steps = stream::iter(steps.iter().take(MAX_STEPS)).map(Ok);
+    let steps = stream::iter(&steps).map(Ok);
     steps
         .try_for_each_concurrent(CONCURRENT_STEPS, |step| rollout.take(step))
         .await?;
     Ok(refusal.map(|words| format!("the agents stay, since a new pod would be refused: {words}")))
+}
+
+/// Takes out the steps that would replace an agent by a pod that is refused. Returns the refusal.
+async fn hold_back_refused(
+    context: &Context,
+    daemon_set: &DaemonSet,
+    steps: &mut Vec<Step<'_>>,
+) -> Result<Option<String>, Error> {
+    if steps.iter().all(|step| step.replaced_agent().is_none()) {
+        return Ok(None);
+    }
+    let Some(refusal) = admission::refusal(context, daemon_set).await? else {
+        return Ok(None);
+    };
+    let planned = std::mem::take(steps);
+    let planned_count = planned.len();
+    for step in planned {
+        let may_go = match step.replaced_agent() {
+            Some(agent) => admission::ends_with(context, &refusal, &agent.name, daemon_set).await?,
+            None => true,
+        };
+        steps.extend(may_go.then_some(step));
+    }
+    Ok((steps.len() < planned_count).then_some(refusal))
 }
 
 /// Deletes the bridges of a pipeline that no longer collects.
@@ -120,16 +147,13 @@ fn max_unavailable(pipeline: &DynamicObject, nodes: usize) -> usize {
 }
 
 /// The nodes that have an agent or a bridge, by name.
-fn sites(agents: &[Agent], is_node_ready: impl Fn(&str) -> bool) -> Vec<Site<'_>> {
+fn sites<'a>(agents: &'a [Agent], empty_site: impl Fn(&str) -> Site<'a>) -> Vec<Site<'a>> {
     let mut sites = BTreeMap::new();
     for Agent { pod, .. } in agents {
         let Some(node) = pod.node.as_deref().filter(|_| pod.role.collects()) else {
             continue;
         };
-        let site = sites.entry(node).or_insert_with(|| Site {
-            is_node_ready: is_node_ready(node),
-            ..Site::default()
-        });
+        let site = sites.entry(node).or_insert_with(|| empty_site(node));
         if pod.role == Role::Bridge {
             site.bridge = Some(pod);
         } else if !pod.is_terminating {
@@ -149,7 +173,12 @@ struct Rollout<'a> {
 impl Rollout<'_> {
     async fn take(&self, step: &Step<'_>) -> Result<(), Error> {
         match *step {
-            Step::StartBridge(agent) => self.start_bridge(agent).await,
+            Step::StartBridge(agent) => match self.start_bridge(agent).await? {
+                Some(refusal) => self.replace_without_bridge(agent, &refusal).await,
+                None => Ok(()),
+            },
+            // The pipeline is already reported as stuck, and the next pass tries again.
+            Step::RestoreBridge(agent) => self.start_bridge(agent).await.map(drop),
             Step::HandOver { from, to } => {
                 // The watch may be behind, and this is the one step that could leave no reader.
                 let live = self.context.pods.get_opt(&to.name).await;
@@ -166,17 +195,15 @@ impl Rollout<'_> {
         }
     }
 
-    async fn start_bridge(&self, agent: &Member) -> Result<(), Error> {
+    /// Returns the API server's refusal, if there is one.
+    async fn start_bridge(&self, agent: &Member) -> Result<Option<String>, Error> {
         let controller = self.pipeline.controller_owner_ref(&pipeline_resource());
         let (Some(node), Some(controller)) = (&agent.node, controller) else {
-            return Ok(());
+            return Ok(None);
         };
         let bridge = build::bridge(self.daemon_set, self.revision, node, &controller);
         let refusal = admission::refusal_in(pods::create(self.context, &bridge).await);
-        match refusal.map_err(Error::api("create a bridge"))? {
-            Some(cause) => self.replace_without_bridge(agent, &cause).await,
-            None => Ok(()),
-        }
+        refusal.map_err(Error::api("create a bridge"))
     }
 
     async fn replace_without_bridge(&self, agent: &Member, cause: &str) -> Result<(), Error> {

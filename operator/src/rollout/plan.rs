@@ -9,24 +9,37 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::fleet::{Member, Phase};
+use crate::fleet::Member;
 
-/// A bridge that is still being created after this long has most likely got no IP address.
-const CREATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
+/// A bridge that has ended beside a pod that cannot be scheduled is replaced once it is this old.
+const RETRY_DELAY: SignedDuration = SignedDuration::from_secs(20);
 
 /// A node, and the pipeline's agents on it.
 #[derive(Clone, Copy, Default)]
 pub struct Site<'a> {
     pub is_node_ready: bool,
+    /// Whether the node has had an agent, and is not being drained.
+    pub needs_reader: bool,
     /// The DaemonSet's pod, unless that is terminating.
     pub agent: Option<&'a Member>,
     pub bridge: Option<&'a Member>,
+}
+
+impl Site<'_> {
+    /// Whether the node counts against `maxUnavailable`. One that is down does not, so that it
+    /// cannot hold up the others.
+    fn is_unavailable(&self) -> bool {
+        let is_settled = self.bridge.is_none() && self.agent.is_some_and(|agent| agent.is_ready);
+        self.is_node_ready && !is_settled
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step<'a> {
     /// Start a bridge beside this agent.
     StartBridge(&'a Member),
+    /// Start one beside a current agent that cannot be scheduled, since the last bridge has gone.
+    RestoreBridge(&'a Member),
     /// Delete `from`, since `to` is there to read in its place.
     HandOver { from: &'a Member, to: &'a Member },
     /// Delete an outdated agent that is reading nothing.
@@ -37,13 +50,15 @@ pub enum Step<'a> {
     DeleteBridge(&'a Member),
 }
 
-impl Step<'_> {
-    /// Whether the step leads to a new pod of the DaemonSet.
-    pub fn replaces_agent(&self) -> bool {
-        match self {
-            Self::HandOver { from, .. } => !from.is_bridge(),
-            Self::DeleteBridge(_) => false,
-            _ => true,
+impl<'a> Step<'a> {
+    /// The DaemonSet's pod that this step leads to replacing, if any.
+    pub fn replaced_agent(&self) -> Option<&'a Member> {
+        match *self {
+            Self::HandOver { from, .. } => (!from.is_bridge()).then_some(from),
+            Self::StartBridge(agent)
+            | Self::DeleteIdleAgent(agent)
+            | Self::ReplaceWithoutBridge(agent, _) => Some(agent),
+            Self::RestoreBridge(_) | Self::DeleteBridge(_) => None,
         }
     }
 }
@@ -65,8 +80,8 @@ impl Planner<'_> {
     pub fn plan<'a>(&self, sites: &[Site<'a>]) -> Vec<Step<'a>> {
         let with_agent = sites.iter().filter(|site| site.agent.is_some()).count();
         let has_all_agents = with_agent >= self.desired + self.misscheduled;
-        let in_progress = sites.iter().filter(|site| self.is_in_progress(site));
-        let unavailable = in_progress.count() + self.desired.saturating_sub(sites.len());
+        let busy = sites.iter().filter(|site| site.is_unavailable());
+        let unavailable = busy.count() + self.desired.saturating_sub(sites.len());
         let mut room = self.max_unavailable.saturating_sub(unavailable);
 
         let mut steps = Vec::new();
@@ -84,7 +99,12 @@ impl Planner<'_> {
                     room -= 1;
                     steps.push(Step::StartBridge(agent));
                 }
-                (None, _) => {}
+                (None, Some(_)) => {}
+                (None, None) => {
+                    let stuck = site.agent.filter(|agent| agent.is_unschedulable());
+                    let is_due = site.is_node_ready && site.needs_reader;
+                    steps.extend(stuck.filter(|_| is_due).map(Step::RestoreBridge));
+                }
             }
         }
         steps
@@ -111,7 +131,9 @@ impl Planner<'_> {
                 })
             } else {
                 let is_broken = !self.is_current(bridge) && !bridge.holds_files();
-                (bridge.has_ended() || is_broken).then_some(Step::DeleteBridge(bridge))
+                let may_retry = self.now.duration_since(bridge.created) >= RETRY_DELAY;
+                (is_broken || (bridge.has_ended() && may_retry))
+                    .then_some(Step::DeleteBridge(bridge))
             };
         }
         // A bridge of an earlier template stays only where it is the one that has the spool.
@@ -127,27 +149,12 @@ impl Planner<'_> {
         } else if !agent.holds_files() {
             Some(Step::DeleteIdleAgent(agent))
         } else {
-            let cause = self.lack_of_room(bridge)?;
-            Some(Step::ReplaceWithoutBridge(agent, cause))
-        }
-    }
-
-    /// Why the node cannot run this bridge. Any other failure would be the new agent's too.
-    fn lack_of_room<'a>(&self, bridge: &'a Member) -> Option<&'a str> {
-        let cause = bridge.trouble.as_deref();
-        let is_never_created = bridge.phase == Phase::Pending
-            && cause.is_some_and(|cause| cause.starts_with("ContainerCreating"))
-            && self.now.duration_since(bridge.created) >= CREATION_TIMEOUT;
-        (bridge.has_ended() || is_never_created).then(|| cause.unwrap_or("kubelet stopped it"))
-    }
-
-    /// Whether the node counts against `maxUnavailable`. One that is down and has not been touched
-    /// does not, so that it cannot hold up the others.
-    fn is_in_progress(&self, site: &Site) -> bool {
-        match site.agent {
-            _ if site.bridge.is_some() => true,
-            Some(agent) => !agent.is_ready && (site.is_node_ready || self.is_current(agent)),
-            None => true,
+            // Kubelet ends a pod for which it has no room. Any other failure would be the new
+            // agent's too, so the old one stays.
+            let cause = bridge.trouble.as_deref().unwrap_or("kubelet stopped it");
+            bridge
+                .has_ended()
+                .then_some(Step::ReplaceWithoutBridge(agent, cause))
         }
     }
 

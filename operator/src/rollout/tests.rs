@@ -56,7 +56,7 @@ impl Cluster {
     fn operate(&mut self, rng: &mut Rng) {
         let agents = agents(&self.pods);
         let planner = planner(self.revision, self.nodes, self.max_unavailable);
-        for step in planner.plan(&sites(&agents, |_| true)) {
+        for step in planner.plan(&sites(&agents, |_| ready_site())) {
             match step {
                 _ if rng.bool() => {}
                 Step::StartBridge(agent) => {
@@ -68,7 +68,9 @@ impl Cluster {
                     let pod = self.pods.iter_mut().find(|pod| pod.name == gone.name);
                     pod.unwrap().is_terminating = true;
                 }
-                Step::ReplaceWithoutBridge(..) => panic!("every node has room"),
+                Step::ReplaceWithoutBridge(..) | Step::RestoreBridge(_) => {
+                    panic!("every node has room")
+                }
             }
         }
     }
@@ -121,13 +123,21 @@ fn agents(pods: &[Member]) -> Vec<Agent> {
     pods.iter().map(agent).collect()
 }
 
+fn ready_site<'a>() -> Site<'a> {
+    Site {
+        is_node_ready: true,
+        needs_reader: true,
+        ..Site::default()
+    }
+}
+
 fn planner(revision: &str, desired: usize, max_unavailable: usize) -> Planner<'_> {
     Planner {
         revision,
         max_unavailable,
         desired,
         misscheduled: 0,
-        now: Timestamp::UNIX_EPOCH,
+        now: Timestamp::UNIX_EPOCH + SignedDuration::from_hours(1),
     }
 }
 
@@ -180,46 +190,67 @@ fn the_bridge_stays_and_the_rollout_halts_while_the_new_pod_fails() {
     for has_started in [false, true] {
         cluster.pods[2].has_started = has_started;
         let agents = agents(&cluster.pods);
-        assert_eq!(planner("second", 2, 1).plan(&sites(&agents, |_| true)), []);
+        assert_eq!(
+            planner("second", 2, 1).plan(&sites(&agents, |_| ready_site())),
+            []
+        );
     }
 }
 
 #[test]
-fn a_node_with_no_place_for_a_bridge_goes_without() {
-    let late = Timestamp::UNIX_EPOCH + SignedDuration::from_mins(5);
-    for (phase, cause, now, goes_without) in [
-        (Phase::Failed, "OutOfpods", Timestamp::UNIX_EPOCH, true),
-        (Phase::Pending, "ContainerCreating", late, true),
-        (
-            Phase::Pending,
-            "ContainerCreating",
-            Timestamp::UNIX_EPOCH,
-            false,
-        ),
-        (Phase::Pending, "ImagePullBackOff", late, false),
+fn only_a_node_with_no_place_for_a_bridge_goes_without() {
+    for (phase, cause, goes_without) in [
+        (Phase::Failed, "OutOfpods", true),
+        (Phase::Pending, "ContainerCreating", false),
+        (Phase::Pending, "ImagePullBackOff", false),
     ] {
         let mut cluster = Cluster::new(1, 1);
         cluster.revision = "second";
         let bridge = cluster.add("0", Role::Bridge);
         (bridge.phase, bridge.trouble) = (phase, Some(cause.into()));
         let agents = agents(&cluster.pods);
-        let planner = Planner {
-            now,
-            ..planner("second", 1, 1)
-        };
         let expected = goes_without.then_some(Step::ReplaceWithoutBridge(&agents[0].pod, cause));
-        let steps = planner.plan(&sites(&agents, |_| true));
+        let steps = planner("second", 1, 1).plan(&sites(&agents, |_| ready_site()));
         assert_eq!(steps, Vec::from_iter(expected), "{cause}");
     }
 }
 
 #[test]
-fn a_node_that_is_down_is_left_alone_and_holds_up_no_other() {
-    let mut cluster = Cluster::new(2, 1);
-    cluster.pods[0].is_ready = false;
+fn a_lost_bridge_comes_back_while_the_new_pod_cannot_be_scheduled() {
+    let mut cluster = Cluster::new(0, 1);
+    let agent = cluster.add("0", Role::Collect);
+    (agent.is_scheduled, agent.trouble) = (false, Some("Unschedulable".into()));
+    cluster.add("0", Role::Bridge).phase = Phase::Failed;
     let agents = agents(&cluster.pods);
-    let steps = planner("second", 2, 1).plan(&sites(&agents, |node| node != "0"));
-    assert_eq!(steps, [Step::StartBridge(&agents[1].pod)]);
+    let planner = planner("first", 1, 1);
+    let steps = planner.plan(&sites(&agents, |_| ready_site()));
+    assert_eq!(steps, [Step::DeleteBridge(&agents[1].pod)]);
+    let steps = planner.plan(&sites(&agents[..1], |_| ready_site()));
+    assert_eq!(steps, [Step::RestoreBridge(&agents[0].pod)]);
+    let drained = |_: &str| Site {
+        needs_reader: false,
+        ..ready_site()
+    };
+    assert_eq!(planner.plan(&sites(&agents[..1], drained)), []);
+}
+
+#[test]
+fn a_node_that_is_down_is_left_alone_and_holds_up_no_other() {
+    for was_in_handover in [false, true] {
+        let mut cluster = Cluster::new(2, 1);
+        cluster.revision = "second";
+        cluster.pods[0].is_ready = false;
+        if was_in_handover {
+            cluster.add("0", Role::Bridge);
+        }
+        let agents = agents(&cluster.pods);
+        let first_is_down = |node: &str| Site {
+            is_node_ready: node != "0",
+            ..ready_site()
+        };
+        let steps = planner("second", 2, 1).plan(&sites(&agents, first_is_down));
+        assert_eq!(steps, [Step::StartBridge(&agents[1].pod)]);
+    }
 }
 
 #[test]
@@ -227,7 +258,7 @@ fn a_bridge_goes_only_once_no_agent_is_coming() {
     let mut cluster = Cluster::new(1, 1);
     cluster.add("deselected", Role::Bridge);
     let agents = agents(&cluster.pods);
-    let sites = sites(&agents, |_| true);
+    let sites = sites(&agents, |_| ready_site());
     assert_eq!(planner("first", 2, 1).plan(&sites), []);
     let steps = planner("first", 1, 1).plan(&sites);
     assert_eq!(steps, [Step::DeleteBridge(&agents[1].pod)]);

@@ -1,9 +1,9 @@
 //! A rollout whose new pods cannot be had stops no collection.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use spoolship_e2e::kafka::LAB_BROKER;
-use spoolship_e2e::kubectl::is_ready;
+use spoolship_e2e::kubectl::{is_ready, text};
 use spoolship_e2e::lab::Lab;
 use spoolship_e2e::quickstart;
 use spoolship_e2e::wait::wait_for;
@@ -36,24 +36,46 @@ fn the_bridge_collects_while_the_new_pod_cannot_run(lab: &Lab) -> Result<()> {
     scene
         .pipeline
         .edit(json!({"agent": {"resources": requests}}))?;
-    wait_for("the bridge to have the spool", || {
-        let bridge = bridges(lab)?.pop().context("there is no bridge")?;
-        ensure!(is_ready(&bridge), "it is not ready");
-        Ok(())
-    })?;
+    let bridge = wait_for_bridge(lab)?;
+    lab.kubectl(&[
+        "delete",
+        "pod",
+        text(&bridge, "/metadata/name")?,
+        IN_NAMESPACE,
+    ])?;
+    wait_for_bridge(lab)?;
     scene.write_everywhere(100)?;
     scene.wait_for_lines([100; 2])?;
     let pods = scene.pipeline.owned("pods")?;
-    let is_second = |pod: &&serde_json::Value| pod["metadata"]["name"] == before[1].name;
+    let is_second = |pod: &&Value| pod["metadata"]["name"] == before[1].name;
     let second = pods.iter().find(is_second);
     ensure!(second.is_some_and(is_ready), "the rollout went on");
     ensure!(bridges(lab)?.len() == 1, "there is not one bridge");
 
     // A deletion in this state takes the bridge along, and still drains.
     scene.write_everywhere(100)?;
-    lab.kubectl(&["delete", "shipperpipeline", "halted", "--timeout=2m"])?;
+    lab.kubectl(&["delete", "shipperpipeline", "halted", "--wait=false"])?;
+    scene
+        .pipeline
+        .wait_for_reason("DrainBlocked", "Insufficient cpu")?;
+    scene.pipeline.edit(json!({"agent": {"resources": null}}))?;
+    lab.kubectl(&[
+        "delete",
+        "shipperpipeline",
+        "halted",
+        "--ignore-not-found",
+        "--timeout=2m",
+    ])?;
     ensure!(bridges(lab)?.is_empty(), "the bridge is left");
     scene.wait_for_lines([200; 2]).map(drop)
+}
+
+fn wait_for_bridge(lab: &Lab) -> Result<Value> {
+    wait_for("the bridge to have the spool", || {
+        let bridge = bridges(lab)?.pop().context("there is no bridge")?;
+        ensure!(is_ready(&bridge), "it is not ready");
+        Ok(bridge)
+    })
 }
 
 fn no_agent_is_deleted_for_a_pod_that_would_be_refused(lab: &Lab) -> Result<()> {
@@ -64,7 +86,23 @@ fn no_agent_is_deleted_for_a_pod_that_would_be_refused(lab: &Lab) -> Result<()> 
     ensure!(lab.ready_agents("refused")? == before, "an agent is gone");
     pipeline.edit(json!({"agent": {"priorityClassName": null}}))?;
     ensure!(pipeline.agents()? == before, "the agents were replaced");
-    Ok(())
+
+    // The agents and the operators use up all of this.
+    let hard = "--hard=requests.memory=192Mi";
+    lab.kubectl(&["create", "quota", "tight", hard, IN_NAMESPACE])?;
+    let roll_out = || {
+        wait_for_quota(lab, "tight")?;
+        let more = json!({"requests": {"memory": "1Gi"}});
+        pipeline.edit(json!({"agent": {"resources": more}}))?;
+        pipeline.wait_for_reason("RolloutStuck", "exceeded quota")?;
+        ensure!(lab.ready_agents("refused")? == before, "an agent is gone");
+        pipeline.edit(json!({"agent": {"resources": null}, "spool": {"maxSize": "16Mi"}}))?;
+        ensure!(pipeline.agents()? != before, "a pod that fits is held back");
+        Ok(())
+    };
+    let outcome = roll_out();
+    lab.kubectl(&["delete", "resourcequota/tight", IN_NAMESPACE])?;
+    outcome
 }
 
 fn a_refused_class_is_replaced_by_the_charts_own(lab: &Lab) -> Result<()> {
@@ -73,9 +111,18 @@ fn a_refused_class_is_replaced_by_the_charts_own(lab: &Lab) -> Result<()> {
     quota["metadata"] = json!({"name": "none-critical", "namespace": "spoolship"});
     quota["spec"]["hard"]["pods"] = json!(0);
     lab.apply(&quota.to_string())?;
-    let outcome = fall_back(lab);
+    let outcome = wait_for_quota(lab, "none-critical").and_then(|()| fall_back(lab));
     lab.kubectl(&["delete", "resourcequota/none-critical", IN_NAMESPACE])?;
     outcome
+}
+
+/// A quota takes effect once its controller has counted the pods.
+fn wait_for_quota(lab: &Lab, name: &str) -> Result<()> {
+    wait_for("the quota to take effect", || {
+        let quota = lab.get(&["resourcequota", name, IN_NAMESPACE])?;
+        ensure!(quota["status"]["used"].is_object(), "{quota}");
+        Ok(())
+    })
 }
 
 fn fall_back(lab: &Lab) -> Result<()> {
@@ -83,7 +130,7 @@ fn fall_back(lab: &Lab) -> Result<()> {
     pipeline.wait_for_reason("RolledOut", "system-node-critical was refused")?;
     pipeline.wait_for_event("Warning", "PriorityClassRefused", "none-critical")?;
     let pods = pipeline.owned("pods")?;
-    let is_own = |pod: &serde_json::Value| pod["spec"]["priorityClassName"] == "spoolship-agent";
+    let is_own = |pod: &Value| pod["spec"]["priorityClassName"] == "spoolship-agent";
     ensure!(pods.len() == 2 && pods.iter().all(is_own), "{pods:?}");
     // The drain and remove pods have to fall back too.
     lab.kubectl(&["delete", "shipperpipeline", "fallback", "--timeout=2m"])

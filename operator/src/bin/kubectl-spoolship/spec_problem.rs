@@ -10,6 +10,7 @@ use serde::Serialize;
 pub enum SpecProblem {
     InvalidSpec(String),
     ApplyFailed(String),
+    RolloutStuck(String),
 }
 
 impl SpecProblem {
@@ -24,6 +25,7 @@ impl SpecProblem {
         match ready["reason"].as_str()? {
             "InvalidSpec" => Some(Self::InvalidSpec(message)),
             "ApplyFailed" => Some(Self::ApplyFailed(message)),
+            "RolloutStuck" => Some(Self::RolloutStuck(message)),
             _ => None,
         }
     }
@@ -36,7 +38,9 @@ impl fmt::Display for SpecProblem {
                 f,
                 "The spec is invalid, so any agents keep the last valid one: {message}"
             ),
-            Self::ApplyFailed(message) => write!(f, "The spec is not fully applied: {message}"),
+            Self::ApplyFailed(message) | Self::RolloutStuck(message) => {
+                write!(f, "The spec is not fully applied: {message}")
+            }
         }
     }
 }
@@ -57,6 +61,8 @@ mod tests {
         let invalid = SpecProblem::InvalidSpec("why".into());
         assert_eq!(problem("InvalidSpec", 2), Some(invalid));
         assert_eq!(problem("InvalidSpec", 1), None);
+        let stuck = SpecProblem::RolloutStuck("why".into());
+        assert_eq!(problem("RolloutStuck", 2), Some(stuck));
         assert_eq!(problem("RolledOut", 2), None);
     }
 }
