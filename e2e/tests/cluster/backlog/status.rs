@@ -117,6 +117,9 @@ fn a_full_spool_is_told_from_a_loss(lab: &Lab) -> Result<()> {
     pipeline.edit(json!({"spool": {"whenFull": "DropOldest"}}))?;
     wait_for_condition(lab, "DataLost", "True", "")?;
     pipeline.wait_for_event("Warning", "", "drop_oldest")?;
+    // The next test has the same name, and must not find this backlog.
+    pipeline.edit(json!({"deletionPolicy": "Discard"}))?;
+    lab.kubectl(&["delete", "shipperpipeline", NAME, "--timeout=2m"])?;
     Ok(fs::remove_dir_all(folder)?)
 }
 
