@@ -73,6 +73,8 @@ fn agents_outlast_an_uninstall_and_a_reinstall_ends_a_deletion(lab: &Lab) -> Res
         ensure!(operators.is_empty(), "one is left");
         Ok(())
     })?;
+    // GKE would refuse the next agents without it.
+    lab.get(&["resourcequota/spoolship-node-critical", IN_NAMESPACE])?;
     let agents = format!("--selector=spoolship.dev/pipeline={NAME}");
     lab.kubectl(&["delete", "pods", &agents, IN_NAMESPACE])?;
     lab.kubectl(&["delete", "shipperpipeline", NAME, "--wait=false"])?;
