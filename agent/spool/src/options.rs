@@ -87,6 +87,11 @@ impl Options {
         4 * self.segment_bytes
     }
 
+    /// The most that an overdraft adds to the spool's size.
+    pub(crate) fn overdraft_bytes(&self) -> u64 {
+        self.max_bytes.min(128 * MIB)
+    }
+
     /// The room for copies of damaged bytes.
     pub(crate) fn quarantine_bytes(&self) -> u64 {
         (self.max_bytes / 32).min(8 * MIB)

@@ -34,6 +34,14 @@ pub(crate) struct Removal {
     pub owed_until: Mark,
 }
 
+/// How the spool stood when it was first taken beyond its limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Overdraft {
+    /// The setting that the backlog was collected under. `u64::MAX` if that had been lowered since.
+    pub max_bytes: u64,
+    pub segment_bytes: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Progress {
     pub cursors: BTreeMap<String, Cursor>,
@@ -42,6 +50,7 @@ pub(crate) struct Progress {
     /// By the number of a segment that is set aside.
     pub set_aside: BTreeMap<u64, SetAside>,
     pub losses: Losses,
+    pub overdraft: Option<Overdraft>,
 }
 
 impl Progress {
@@ -270,6 +279,10 @@ impl Progress {
             out.put_varint(*number);
             range.encode(&mut out);
         }
+        if let Some(overdraft) = self.overdraft {
+            out.put_varint(overdraft.max_bytes);
+            out.put_varint(overdraft.segment_bytes);
+        }
         out
     }
 
@@ -281,9 +294,17 @@ impl Progress {
             cursors: take.list(decode_cursor)?,
             holes: take.list(|take| Some((take.mark()?, take.mark()?)))?,
             set_aside: take.list(|take| Some((take.varint()?, SetAside::decode(take)?)))?,
+            overdraft: decode_overdraft(&mut take),
         };
         Some((tail, progress))
     }
+}
+
+fn decode_overdraft(take: &mut Take<'_>) -> Option<Overdraft> {
+    Some(Overdraft {
+        max_bytes: take.varint()?,
+        segment_bytes: take.varint()?,
+    })
 }
 
 fn decode_cursor(take: &mut Take<'_>) -> Option<(String, Cursor)> {

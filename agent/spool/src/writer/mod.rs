@@ -1,6 +1,7 @@
 //! The one owner of a spool's files: opens them, commits to them, and keeps them in bounds.
 
 mod append;
+mod overdraft;
 mod room;
 mod upkeep;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 use crate::disk::{Folder, allocated};
 use crate::format::segment;
+use crate::format::updates::Updates;
 use crate::ledger::Ledger;
 use crate::log::Shared;
 use crate::mark::{Loss, Mark, Tail, add_loss, reason};
@@ -15,16 +17,12 @@ use crate::quarantine::Quarantine;
 use crate::seal::SealWriter;
 use crate::survey::{Survey, segment_names};
 use crate::twin::{self, Twin};
-use crate::{Batch, Disk, FileInfo, MinFree, Monitor, Notice, Options, Reader, Result};
+use crate::{Batch, Disk, FileInfo, Monitor, Notice, Options, Reader, Result};
 
 use append::OpenSegment;
 pub use room::Limit;
 
 const RESERVE: &str = "reserve";
-/// The most that an overdraft adds to the spool's size.
-const MAX_OVERDRAFT_BYTES: u64 = 128 << 20;
-/// What an overdraft leaves free on the disk, however low `min_free` is.
-const OVERDRAFT_MIN_FREE_BYTES: u64 = 16 << 20;
 
 /// What became of the batches given to [`Spool::commit`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -190,7 +188,7 @@ impl Spool {
     /// After an error, offer the same batches again. If the process ends first, each may turn out
     /// to have been stored, whole.
     pub fn commit(&mut self, batches: &[Batch], now_ns: i64) -> Result<Commit> {
-        self.offer(batches, true, now_ns)
+        self.offer_within_limits(batches, true, now_ns)
     }
 
     /// The same for events whose sender still has them, which `DropNewest` blocks instead.
@@ -199,24 +197,8 @@ impl Spool {
         batches: &[Batch],
         now_ns: i64,
     ) -> Result<Option<Limit>> {
-        self.offer(batches, false, now_ns).map(Commit::limit)
-    }
-
-    /// Commits beyond the limits, for events that exist nowhere else and cannot wait.
-    ///
-    /// The spool may pass `max_bytes` by that size again, and by at most 128 MiB. It may take as
-    /// much out of `min_free`, but always leaves half of that, and at least 16 MiB.
-    pub fn commit_with_overdraft(&mut self, batches: &[Batch], now_ns: i64) -> Result<Commit> {
-        let (max_bytes, min_free) = (self.options.max_bytes, self.options.min_free);
-        let overdraft = max_bytes.min(MAX_OVERDRAFT_BYTES);
-        let floor = min_free.of(self.folder.space()?.total_bytes);
-        let floor = (floor - overdraft.min(floor / 2)).max(OVERDRAFT_MIN_FREE_BYTES);
-        self.options.max_bytes = max_bytes.saturating_add(overdraft);
-        self.options.min_free = MinFree::Bytes(floor);
-        let outcome = self.offer(batches, false, now_ns);
-        self.options.max_bytes = max_bytes;
-        self.options.min_free = min_free;
-        outcome
+        self.offer_within_limits(batches, false, now_ns)
+            .map(Commit::limit)
     }
 
     /// Frees what may be freed for this many stored bytes, and gives the limit that still stands.
@@ -230,6 +212,22 @@ impl Spool {
     /// Where the last commit ends.
     pub fn end(&self) -> Mark {
         self.shared.log().tail.mark
+    }
+
+    fn offer_within_limits(
+        &mut self,
+        batches: &[Batch],
+        may_drop: bool,
+        now_ns: i64,
+    ) -> Result<Commit> {
+        let end = self.shared.log().tail;
+        let outcome = self.offer(batches, may_drop, now_ns)?;
+        let mut log = self.shared.log();
+        if outcome == Commit::Stored && log.tail != end {
+            // The spool had room for a commit, so any overdraft has been paid back.
+            log.progress.overdraft = None;
+        }
+        Ok(outcome)
     }
 
     fn offer(&mut self, batches: &[Batch], may_drop: bool, now_ns: i64) -> Result<Commit> {
@@ -252,9 +250,7 @@ impl Spool {
     }
 
     fn try_commit(&mut self, batches: &[Batch], may_drop: bool, now_ns: i64) -> Result<Commit> {
-        let updates = || batches.iter().flat_map(|b| &b.frames).map(|f| &f.updates);
-        let checkpoint_len = self.ledger.checkpoint_len_after(updates());
-        let frame_bytes = batches.iter().map(Batch::stored_bytes).sum();
+        let (frame_bytes, checkpoint_len) = self.room_needed_by(batches);
         let limit = self.make_room(frame_bytes, checkpoint_len)?;
         if let Some(limit) = limit
             && !(may_drop && self.may_drop_newest(limit, checkpoint_len))
@@ -272,8 +268,17 @@ impl Spool {
             self.append(batches, now_ns)?;
             self.seal_commit(now_ns);
         }
-        updates().for_each(|updates| self.ledger.apply(updates));
+        updates_of(batches).for_each(|updates| self.ledger.apply(updates));
         Ok(limit.map_or(Commit::Stored, |_| Commit::Dropped))
+    }
+
+    /// The size of the batches' frames, and that of a checkpoint after them.
+    fn room_needed_by(&self, batches: &[Batch]) -> (u64, u64) {
+        let frame_bytes = batches.iter().map(Batch::stored_bytes).sum();
+        (
+            frame_bytes,
+            self.ledger.checkpoint_len_after(updates_of(batches)),
+        )
     }
 
     fn count_dropped(&mut self, batches: &[Batch]) {
@@ -296,6 +301,10 @@ impl Spool {
             log.input_losses = self.ledger.losses.clone();
         }
     }
+}
+
+fn updates_of(batches: &[Batch]) -> impl Iterator<Item = &Updates> {
+    batches.iter().flat_map(|b| &b.frames).map(|f| &f.updates)
 }
 
 /// Makes what recovery is about to read the same as what is on the device.

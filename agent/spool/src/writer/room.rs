@@ -39,28 +39,32 @@ impl Spool {
                 .is_some_and(|e| e.limit.sequence <= floor.sequence)
         });
         let delivered_bytes: u64 = delivered.map(|i| allocated(log.segments[i].file_len)).sum();
-        if committed_bytes - delivered_bytes > self.options.max_bytes {
+        // A backlog that only an overdraft took past an unchanged size stays under the policy.
+        let overdraft = log.progress.overdraft;
+        let may_be_lowered = overdraft.is_none_or(|it| it.max_bytes > self.options.max_bytes);
+        if may_be_lowered && committed_bytes - delivered_bytes > self.options.max_bytes {
             self.oversize_until = log.tail.mark;
         }
     }
 
+    pub(super) fn has_oversize_backlog(&self) -> bool {
+        let floor = self.shared.log().progress.required_floor();
+        floor.unwrap_or_default().sequence < self.oversize_until.sequence
+    }
+
     fn may_drop(&self, policy: WhenFull, limit: Limit) -> bool {
-        let floor = self
-            .shared
-            .log()
-            .progress
-            .required_floor()
-            .unwrap_or_default();
-        self.options.when_full == policy
-            && limit != Limit::DiskFull
-            && floor.sequence >= self.oversize_until.sequence
+        self.options.when_full == policy && limit != Limit::DiskFull && !self.has_oversize_backlog()
     }
 
     /// The positions of dropped events are still taken, so there must be room for those.
     pub(super) fn may_drop_newest(&self, limit: Limit, checkpoint_len: u64) -> bool {
         let growth = self.bookkeeping_growth(checkpoint_len);
+        let mut max_bytes = self.options.max_bytes;
+        if self.is_overdrawn() {
+            max_bytes = max_bytes.saturating_add(self.options.overdraft_bytes());
+        }
         self.may_drop(WhenFull::DropNewest, limit)
-            && (growth == 0 || self.committed_bytes() + growth <= self.options.max_bytes)
+            && (growth == 0 || self.committed_bytes() + growth <= max_bytes)
     }
 
     /// Frees what may be freed until the frames fit. Returns the limit that still stands.
@@ -119,7 +123,11 @@ impl Spool {
             + allocated(self.options.reserve_bytes()).saturating_sub(allocated(self.reserve_len))
     }
 
-    fn limit_against(&self, frame_bytes: u64, checkpoint_len: u64) -> Result<Option<Limit>> {
+    pub(super) fn limit_against(
+        &self,
+        frame_bytes: u64,
+        checkpoint_len: u64,
+    ) -> Result<Option<Limit>> {
         let segment_growth = self.segment_growth(frame_bytes);
         let growth = segment_growth + self.bookkeeping_growth(checkpoint_len);
         let space = self.folder.space()?;

@@ -1,10 +1,22 @@
 //! Commits beyond the limits, for events that exist nowhere else.
 
-use spoolship_spool::{Commit, Limit, MinFree, Options};
+use spoolship_spool::{Commit, Limit, MinFree, Options, WhenFull};
 
 use crate::rig::{KIB, Rig, batch, numbers};
 
 const STEP: u64 = 50;
+const MIB: u64 = 1024 * KIB;
+
+fn sized(max_kib: u64, when_full: WhenFull) -> Options {
+    Options {
+        when_full,
+        ..Options::new(max_kib * KIB, vec!["out".into()])
+    }
+}
+
+fn offer_next(rig: &mut Rig) -> Commit {
+    rig.offer(rig.position()..rig.position() + STEP)
+}
 
 /// Commits with the overdraft until that is refused too.
 fn overdraw(rig: &mut Rig) -> Limit {
@@ -35,7 +47,6 @@ fn an_overdraft_is_bounded_however_often_it_is_used_and_is_all_delivered() {
 
 #[test]
 fn an_overdraft_leaves_room_on_the_disk() {
-    const MIB: u64 = 1024 * KIB;
     for (min_free, left) in [(40 * MIB, 40 * MIB - 256 * KIB), (0, 16 * MIB)] {
         let mut rig = Rig::new(Options {
             min_free: MinFree::Bytes(min_free),
@@ -46,4 +57,37 @@ fn an_overdraft_leaves_room_on_the_disk() {
         let available = rig.disk.image().available_bytes();
         assert!((left..left + 16 * KIB).contains(&available), "{available}");
     }
+}
+
+#[test]
+fn the_policy_holds_after_an_overdraft_unless_the_size_is_lowered() {
+    let outcomes = [
+        (WhenFull::DropOldest, Commit::Stored),
+        (WhenFull::DropNewest, Commit::Dropped),
+    ];
+    for (policy, outcome) in outcomes {
+        let mut rig = Rig::new(sized(256, WhenFull::Block));
+        overdraw(&mut rig);
+        let image = rig.close();
+        let mut rig = Rig::open(image.clone(), sized(256, policy));
+        assert_eq!(offer_next(&mut rig), outcome);
+        let mut rig = Rig::open(image, sized(250, policy));
+        assert_eq!(offer_next(&mut rig), Commit::Blocked(Limit::MaxSize));
+        rig.assert_nothing_lost();
+    }
+}
+
+#[test]
+fn an_overdraft_does_not_expose_a_backlog_above_a_lowered_size() {
+    let mut rig = Rig::new(sized(300, WhenFull::Block));
+    while offer_next(&mut rig) == Commit::Stored {}
+    let lowered = sized(256, WhenFull::DropOldest);
+    let mut rig = rig.restart(lowered.clone());
+    overdraw(&mut rig);
+    let mut rig = rig.restart(lowered);
+    assert_eq!(offer_next(&mut rig), Commit::Blocked(Limit::MaxSize));
+    assert_eq!(rig.drain("out"), numbers(0..rig.position()));
+
+    assert_eq!(offer_next(&mut rig), Commit::Stored);
+    assert!(!rig.spool.is_overdrawn());
 }
