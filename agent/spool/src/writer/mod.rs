@@ -20,6 +20,7 @@ use crate::twin::{self, Twin};
 use crate::{Batch, Disk, FileInfo, Monitor, Notice, Options, Reader, Result};
 
 use append::OpenSegment;
+use room::Bounds;
 pub use room::Limit;
 
 const RESERVE: &str = "reserve";
@@ -69,6 +70,8 @@ pub struct Spool {
     oversize_until: Mark,
     /// What `DropOldest` has freed, and new events have not yet used, while the disk is low.
     drop_credit: u64,
+    /// During a commit with the overdraft, the bounds that stand in for those of the options.
+    overdraft_bounds: Option<Bounds>,
     tail_at_last_upkeep: Tail,
     write_buffer: Vec<u8>,
 }
@@ -127,6 +130,7 @@ impl Spool {
             unreadable_bytes: survey.unreadable_bytes,
             oversize_until: Mark::default(),
             drop_credit: 0,
+            overdraft_bounds: None,
             write_buffer: Vec::new(),
             folder,
             options,

@@ -1,8 +1,9 @@
 //! Commits beyond the limits, for events that exist nowhere else and cannot wait.
 
+use super::room::Bounds;
 use super::{Commit, Spool};
 use crate::progress::Overdraft;
-use crate::{Batch, MinFree, Result};
+use crate::{Batch, Result};
 
 /// The bounds on what an overdraft leaves free on the disk, which is half of `min_free`.
 const MIN_BOTTOM_BYTES: u64 = 16 << 20;
@@ -18,18 +19,26 @@ impl Spool {
         if self.limit_against(frame_bytes, checkpoint_len)?.is_none() {
             return self.commit(batches, now_ns);
         }
-        let (max_bytes, min_free) = (self.options.max_bytes, self.options.min_free);
         let overdraft_bytes = self.options.overdraft_bytes();
         let space = self.folder.space()?;
-        let floor = min_free.of(space.total_bytes);
+        let floor = self.options.min_free.of(space.total_bytes);
         let bottom = (floor / 2).clamp(MIN_BOTTOM_BYTES, MAX_BOTTOM_BYTES);
-        self.begin_overdraft();
-
-        self.options.max_bytes = max_bytes.saturating_add(overdraft_bytes);
-        self.options.min_free = MinFree::Bytes(floor.saturating_sub(overdraft_bytes).max(bottom));
+        // Others may have filled the disk far past the floor, so it is the growth that is bounded.
+        let by_growth = self
+            .begin_overdraft()
+            .segment_bytes
+            .saturating_add(overdraft_bytes);
+        let by_bottom =
+            self.shared.log().segment_bytes() + space.available_bytes.saturating_sub(bottom);
+        self.overdraft_bounds = Some(Bounds {
+            max_bytes: self.options.max_bytes.saturating_add(overdraft_bytes),
+            floor: floor.saturating_sub(overdraft_bytes).max(bottom),
+            allowance: by_growth
+                .min(by_bottom)
+                .max(self.options.working_allowance()),
+        });
         let outcome = self.offer(batches, false, now_ns);
-        self.options.max_bytes = max_bytes;
-        self.options.min_free = min_free;
+        self.overdraft_bounds = None;
         outcome
     }
 

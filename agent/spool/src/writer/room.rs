@@ -14,6 +14,16 @@ pub enum Limit {
     DiskFull,
 }
 
+/// The figures that a commit is held to.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
+    pub max_bytes: u64,
+    /// The free space that is left on the disk.
+    pub floor: u64,
+    /// What the segments may take even below the floor.
+    pub allowance: u64,
+}
+
 impl Spool {
     /// The disk use of all that is neither a readable segment nor in quarantine.
     pub(super) fn bookkeeping_bytes(&self) -> u64 {
@@ -133,18 +143,22 @@ impl Spool {
         let space = self.folder.space()?;
         // Some file systems, such as FUSE ones, report no size at all.
         let measured = space.total_bytes > 0;
-        let floor = self.options.min_free.of(space.total_bytes);
+        let bounds = self.overdraft_bounds.unwrap_or(Bounds {
+            max_bytes: self.options.max_bytes,
+            floor: self.options.min_free.of(space.total_bytes),
+            allowance: self.options.working_allowance(),
+        });
         let segment_bytes = self.shared.log().segment_bytes();
         Ok(if measured && space.available_bytes < growth {
             Some(Limit::DiskFull)
         } else if segment_bytes == 0 {
             // An empty spool takes any commit, or one that is too large would wait for ever.
             None
-        } else if self.committed_bytes() + growth > self.options.max_bytes {
+        } else if self.committed_bytes() + growth > bounds.max_bytes {
             Some(Limit::MaxSize)
         } else if measured
-            && space.available_bytes - growth < floor
-            && segment_bytes + segment_growth > self.options.working_allowance()
+            && space.available_bytes - growth < bounds.floor
+            && segment_bytes + segment_growth > bounds.allowance
         {
             Some(Limit::MinFreeSpace)
         } else {

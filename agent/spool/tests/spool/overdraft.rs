@@ -52,7 +52,7 @@ fn an_overdraft_leaves_room_on_the_disk() {
             min_free: MinFree::Bytes(min_free),
             ..Options::new(256 * KIB, vec!["out".into()])
         });
-        rig.disk.state().image.leave_free(left + 300 * KIB);
+        rig.disk.state().image.leave_free(left + 450 * KIB);
         assert_eq!(overdraw(&mut rig), Limit::MinFreeSpace);
         let available = rig.disk.image().available_bytes();
         assert!((left..left + 16 * KIB).contains(&available), "{available}");
@@ -90,4 +90,25 @@ fn an_overdraft_does_not_expose_a_backlog_above_a_lowered_size() {
 
     assert_eq!(offer_next(&mut rig), Commit::Stored);
     assert!(!rig.spool.is_overdrawn());
+}
+
+#[test]
+fn on_a_disk_that_others_have_filled_an_overdraft_has_its_size_once_and_keeps_the_bottom() {
+    for (free, growth) in [(30 * MIB, 1024 * KIB), (20 * MIB + 100 * KIB, 100 * KIB)] {
+        let options = Options {
+            min_free: MinFree::Bytes(40 * MIB),
+            ..sized(1024, WhenFull::Block)
+        };
+        let mut rig = Rig::new(options.clone());
+        rig.store(0..10_000, 500);
+        rig.disk.state().image.leave_free(free);
+        assert_eq!(offer_next(&mut rig), Commit::Blocked(Limit::MinFreeSpace));
+        for _ in 0..2 {
+            assert_eq!(overdraw(&mut rig), Limit::MinFreeSpace);
+            let taken = free - rig.disk.image().available_bytes();
+            assert!((growth - 16 * KIB..=growth).contains(&taken), "{taken}");
+            rig = rig.restart(options.clone());
+        }
+        assert_eq!(rig.drain("out"), numbers(0..rig.position()));
+    }
 }
