@@ -244,14 +244,14 @@ impl Committer {
         if self.batches.is_empty() {
             return;
         }
-        let mut outcome = self.spool.commit(&self.batches, steady_ns());
-        if self.gate.may_overdraw.load(SeqCst) {
-            if matches!(outcome, Ok(Commit::Blocked(_))) {
-                outcome = self.spool.commit_with_overdraft(&self.batches, steady_ns());
-            }
+        let outcome = if self.gate.may_overdraw.load(SeqCst) {
+            let outcome = self.spool.commit_with_overdraft(&self.batches, steady_ns());
             let is_refused = matches!(outcome, Ok(Commit::Blocked(_)) | Err(_));
             self.gate.overdraft_refused.store(is_refused, SeqCst);
-        }
+            outcome
+        } else {
+            self.spool.commit(&self.batches, steady_ns())
+        };
         let was_stored = matches!(outcome, Ok(Commit::Stored));
         self.blockage = Blockage::of(outcome.map(Commit::limit));
         match self.blockage {

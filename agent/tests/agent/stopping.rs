@@ -22,6 +22,15 @@ pub fn run_job(sandbox: &Sandbox, agents: &[&Agent], name: &str, text: &str) {
     sandbox.remove(&folder);
 }
 
+fn incompressible_lines(count: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(1);
+    let line = |number| {
+        let text: String = (0..1000).map(|_| random.char('!'..='~')).collect();
+        cri_line(number, "stdout F", &text)
+    };
+    (0..count).map(line).collect()
+}
+
 fn listed_files(sandbox: &Sandbox) -> usize {
     let list = fs::read_to_string(sandbox.path("data/deleted-files.json"));
     list.unwrap_or_default().matches("\"source\"").count()
@@ -102,12 +111,7 @@ fn a_stop_with_no_deleted_file_keeps_to_the_spools_size() {
 fn what_the_overdraft_cannot_hold_is_named_and_counted() {
     let sandbox = Sandbox::new(CONTAINERS, TO_FILE);
     let agent = blocked_agent(&sandbox, "");
-    let mut random = fastrand::Rng::with_seed(1);
-    let line = |number| {
-        let text: String = (0..1000).map(|_| random.char('!'..='~')).collect();
-        cri_line(number, "stdout F", &text)
-    };
-    let text: String = (0..14_000).map(line).collect();
+    let text = incompressible_lines(14_000);
     run_job(&sandbox, &[&agent], "big", &text);
     let log = agent.interrupt_twice();
     assert!(log.contains(r#"could not be saved: "ci/big""#), "{log}");
@@ -162,4 +166,29 @@ fn spool_remove_takes_the_list_of_deleted_files_too() {
     drop(agent);
     sandbox.expect_exit(0, "spool remove --data-dir data --discard");
     assert!(!sandbox.path("data").exists());
+}
+
+#[test]
+fn under_a_drop_policy_a_stop_uses_the_overdraft_before_it_drops() {
+    let inputs =
+        "[{name: in, containers: {root: pods, rateLimit: {bytesPerSecond: 1Ki, burst: 1Ki}}}]";
+    let text = incompressible_lines(11_000);
+    for policy in ["DropNewest", "DropOldest"] {
+        let sandbox = Sandbox::new(inputs, TO_FILE);
+        let spool = format!("spool: {{maxSize: 8Mi, minFreeSpace: 0, whenFull: {policy}}}");
+        sandbox.configure(inputs, TO_FILE, &spool);
+        sandbox.break_output();
+        let agent = sandbox.start();
+        run_job(&sandbox, &[&agent], "job", &text);
+        agent.interrupt_twice();
+        // Under its policy, the next run would make room by dropping.
+        sandbox.configure(inputs, TO_FILE, "spool: {minFreeSpace: 0}");
+        let agent = sandbox.start();
+        assert!(agent.metric("spoolship_queue_disk_bytes") > f64::from(8 << 20));
+        assert_eq!(
+            agent.metric("spoolship_queue_depth_events"),
+            11_000.0,
+            "{policy}"
+        );
+    }
 }
