@@ -138,12 +138,6 @@ impl Board {
             .add(loss);
     }
 
-    pub fn retract_input_loss(&self, reason: &str, loss: Loss) {
-        if let Some(total) = lock(&self.input_losses).get_mut(reason) {
-            total.subtract(loss);
-        }
-    }
-
     /// Names a pod or a file that has lost lines. `bytes` is zero if only a gap is known.
     pub fn add_lost_source(&self, name: &str, bytes: u64) {
         let name = one_line(name);

@@ -171,13 +171,6 @@ impl Spool {
         add_loss(&mut self.shared.log().progress.losses, reason, loss);
     }
 
-    /// Takes back what was counted with [`Self::record_loss`], and has turned out not to be lost.
-    pub fn retract_loss(&mut self, reason: &str, loss: Loss) {
-        if let Some(total) = self.shared.log().progress.losses.get_mut(reason) {
-            total.subtract(loss);
-        }
-    }
-
     pub(crate) fn count_damage(&mut self, from: Mark, to: Mark) {
         self.shared.log().progress.lose(reason::DAMAGED, from, to);
     }

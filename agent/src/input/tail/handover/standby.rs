@@ -11,12 +11,12 @@ use spoolship_spool::{LocalDisk, Monitor};
 
 use super::pairing;
 use crate::error::Error;
+use crate::input::InputControl;
 use crate::input::tail::Tailer;
 use crate::input::tail::log_file::LogFile;
 use crate::input::tail::position::BIRTH_KEY;
 use crate::input::tail::run::LONGEST_TICK;
 use crate::input::tail::source::DELETED_LINGER;
-use crate::input::{InputControl, reason};
 use crate::logging::Throttle;
 use crate::monitoring::{Board, Metrics};
 use crate::pipeline::{Settings, spool_folder};
@@ -36,28 +36,9 @@ pub struct Standby {
     spool_folder: PathBuf,
     started_at: Instant,
     look_at: Instant,
-    pub(super) vanished: VanishedBytes,
     /// Whether unread files have been given up without a trace.
     pub(super) has_forgotten_files: bool,
     warnings: Throttle,
-}
-
-/// Follows the spool's total of bytes that vanished unread.
-#[derive(Default)]
-pub(super) struct VanishedBytes {
-    total: Option<u64>,
-    pub last_increase: u64,
-}
-
-impl VanishedBytes {
-    pub fn update(&mut self, spool: &Monitor) {
-        let losses = spool.usage().losses;
-        let total = losses.get(reason::VANISHED).map_or(0, |loss| loss.bytes);
-        if let Some(before) = self.total.filter(|before| *before < total) {
-            self.last_increase = total - before;
-        }
-        self.total = self.total.max(Some(total));
-    }
 }
 
 impl Standby {
@@ -85,13 +66,9 @@ impl Standby {
             look_at: tailer.context.now,
             tailer,
             spool_folder,
-            vanished: VanishedBytes::default(),
             has_forgotten_files: false,
             warnings: Throttle::default(),
         };
-        if let Some(snapshot) = snapshot {
-            standby.vanished.update(&snapshot.monitor());
-        }
         standby.step()?;
         Ok(standby)
     }
@@ -150,10 +127,7 @@ impl Standby {
         }
         let disk = LocalDisk::existing(&self.spool_folder);
         match disk.and_then(|disk| Snapshot::take(Arc::new(disk))) {
-            Ok(snapshot) => {
-                pairing::observe(&mut self.tailer.sources, snapshot.positions());
-                self.vanished.update(&snapshot.monitor());
-            }
+            Ok(snapshot) => pairing::observe(&mut self.tailer.sources, snapshot.positions()),
             Err(error) => {
                 self.warnings.warn(format_args!(
                     "cannot see how far the other agent has read: {error}"

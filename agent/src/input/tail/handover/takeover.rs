@@ -2,11 +2,10 @@
 
 use std::collections::HashSet;
 
-use spoolship_spool::{Loss, Result, Spool};
+use spoolship_spool::{Result, Spool};
 
 use super::Standby;
 use super::pairing::{self, begins_like, inode_of};
-use crate::input::reason;
 use crate::input::tail::Tailer;
 use crate::input::tail::discovery::Sources;
 use crate::input::tail::log_file::LogFile;
@@ -23,11 +22,9 @@ enum Scan {
 
 impl Tailer {
     /// Goes on from the standby. The tailer must have been made from this spool's positions.
-    pub fn take_over(&mut self, mut standby: Standby, spool: &mut Spool) -> Result<()> {
+    pub fn take_over(&mut self, mut standby: Standby, spool: &Spool) -> Result<()> {
         let mut held = std::mem::take(&mut standby.tailer.sources);
         pairing::observe(&mut held, spool.positions());
-        standby.vanished.update(&spool.monitor());
-        self.retract_false_loss(&held, standby.vanished.last_increase, spool);
         if standby.has_forgotten_files {
             let gap = Vanished::gap(
                 "".as_ref(),
@@ -56,31 +53,6 @@ impl Tailer {
         self.inherit_files(&mut held, Scan::Done);
         self.inherit_descriptors(held);
         Ok(())
-    }
-
-    /// Takes back the other agent's last loss, if that was exactly of files that are held here.
-    ///
-    /// An agent that knows nothing of successors counts, as it stops behind a full spool, all the
-    /// deleted files that have no position. Those are the ones that were deleted first.
-    fn retract_false_loss(&self, held: &Sources, bytes: u64, spool: &mut Spool) {
-        let mut unseen: Vec<_> = held
-            .values()
-            .flat_map(|source| &source.files)
-            .filter(|file| file.is_gone() && file.handle.is_some() && file.observed.is_none())
-            .collect();
-        unseen.sort_by_key(|file| file.changed_at);
-        let mut sums = unseen.iter().scan(0, |sum, file| {
-            *sum += file.position.size;
-            Some(*sum)
-        });
-        if bytes > 0 && sums.any(|sum| sum == bytes) {
-            tracing::info!("the {bytes} bytes that the previous agent gave up are not lost");
-            let loss = Loss { events: 0, bytes };
-            spool.retract_loss(reason::VANISHED, loss);
-            self.context
-                .board
-                .retract_input_loss(reason::VANISHED, loss);
-        }
     }
 
     /// Takes the deleted files out of `held`, and before the scan prepares it for the others.

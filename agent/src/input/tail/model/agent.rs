@@ -129,7 +129,7 @@ impl Agent {
                 tailer.context.max_open = 1;
             }
             if let Some(standby) = self.standby.take() {
-                tailer.take_over(standby, &mut self.spool).unwrap();
+                tailer.take_over(standby, &self.spool).unwrap();
                 // The next standby is too late for the deleted files that this run has inherited.
                 self.must_live = true;
                 self.standby = Some(Standby::new(&self.settings, None, None).unwrap());

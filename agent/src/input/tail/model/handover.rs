@@ -131,8 +131,8 @@ fn what_a_standby_cannot_pin_is_counted_at_the_takeover() {
 }
 
 #[test]
-fn the_other_agents_last_loss_is_taken_back_only_if_it_was_of_the_files_that_are_held() {
-    for (counted, left) in [(6, 0), (7, 7)] {
+fn a_takeover_keeps_the_other_agents_loss_even_if_a_held_file_has_its_size() {
+    for counted in [6, 7] {
         let mut agent = unannounced("");
         write(&mut agent, "a.log", "first\n");
         delete(&mut agent, "a.log");
@@ -145,7 +145,7 @@ fn the_other_agents_last_loss_is_taken_back_only_if_it_was_of_the_files_that_are
         write(&mut agent, "b.log", "second\n");
         delete(&mut agent, "b.log");
         assert_spooled_once(&mut agent, vec!["first".into(), "second".into()], 0);
-        assert_eq!(agent.lost_bytes_and_gaps(), (left, 0));
+        assert_eq!(agent.lost_bytes_and_gaps(), (counted, 0));
     }
 }
 
