@@ -153,6 +153,9 @@ impl Tailer {
         self.globs.stale = true;
         for source in self.sources.values_mut() {
             source.renew_counters(&self.context);
+            for file in &mut source.files {
+                file.refresh_if_gone(self.context.now);
+            }
             let stamp = source.folder_stamp.filter(|_| !thorough);
             match stamp.is_some_and(|stamp| stamp.still_fits(source.key.path())) {
                 true => source.refresh_all(self.context.now),

@@ -16,7 +16,7 @@ use crate::input::tail::Tailer;
 use crate::input::tail::log_file::LogFile;
 use crate::input::tail::position::BIRTH_KEY;
 use crate::input::tail::run::LONGEST_TICK;
-use crate::input::tail::source::DELETED_LINGER;
+use crate::input::tail::source::leaves_at;
 use crate::logging::Throttle;
 use crate::monitoring::{Board, Metrics};
 use crate::pipeline::{Settings, spool_folder};
@@ -148,7 +148,11 @@ impl Standby {
                     // A rotated file that has been read is closed when descriptors run short.
                     file.has_news = false;
                 }
-                if !file.is_gone() || now < file.changed_at + DELETED_LINGER {
+                if !file.is_gone() {
+                    return true;
+                }
+                file.refresh_if_gone(now);
+                if leaves_at(file).is_some_and(|at| now < at) {
                     return true;
                 }
                 if is_spooled(file) {

@@ -277,6 +277,13 @@ impl LogFile {
         stat.is_some_and(|stat| stat.size == 0 || self.position.head_len > 0)
     }
 
+    /// Takes the size of an open file that has left its folder, which no listing does.
+    pub fn refresh_if_gone(&mut self, now: Instant) {
+        if self.is_gone() && self.handle.is_some() {
+            self.refresh(now);
+        }
+    }
+
     /// For a run that takes no new sizes: notices that lines it has yet to read were cut off.
     pub fn note_shrinking(&mut self) {
         self.unchecked |= self.unread_bytes() > 0

@@ -169,3 +169,19 @@ fn records_of_finished_files_expire() {
     }
     assert_eq!(agent.spool.positions().count(), with_record - 1);
 }
+
+#[test]
+fn a_file_that_was_moved_elsewhere_is_held_as_long_as_a_running_agent_would() {
+    let mut agent = unannounced("");
+    write(&mut agent, "a.log", "before\n");
+    agent.catch_up();
+    fs::create_dir(agent.path("old")).unwrap();
+    fs::rename(agent.path("a.log"), agent.path("old/a.log")).unwrap();
+    for _ in 0..4 {
+        agent.step_standby(10_000);
+    }
+    agent.kill();
+    agent.look();
+    write(&mut agent, "old/a.log", "before\nafter\n");
+    assert_spooled_once(&mut agent, vec!["before".into(), "after".into()], 0);
+}

@@ -11,7 +11,7 @@ use crate::input::tail::losses::Vanished;
 use crate::pods::Contact;
 
 /// A deleted file's writer may still have it open.
-pub const DELETED_LINGER: Duration = Duration::from_secs(10);
+const DELETED_LINGER: Duration = Duration::from_secs(10);
 /// A source that has not begun a deleted file after this long is not keeping up.
 const BEHIND_AFTER: Duration = Duration::from_secs(10);
 /// A writer may go on with a rotated file for a while before it reopens its path.
@@ -144,7 +144,7 @@ impl Source {
 }
 
 /// When a file that is no longer wanted will have been quiet for long enough.
-pub(super) fn leaves_at(file: &LogFile) -> Option<Instant> {
+pub fn leaves_at(file: &LogFile) -> Option<Instant> {
     match (&file.location, file.searched) {
         (None, true) if file.is_elsewhere => Some(file.changed_at + RENAMED_LINGER),
         (None, true) => Some(file.changed_at + DELETED_LINGER),

@@ -23,7 +23,7 @@ use super::text::{Assembler, Sink};
 use crate::event::Origin;
 
 use assignment::Assignment;
-pub use leaving::DELETED_LINGER;
+pub use leaving::leaves_at;
 
 pub struct Source {
     pub key: SourceKey,

@@ -4,8 +4,7 @@ use std::time::{Duration, Instant};
 
 use spoolship_spool::Result;
 
-use super::leaving::leaves_at;
-use super::{Source, restart_of};
+use super::{Source, leaves_at, restart_of};
 use crate::input::tail::context::Context;
 use crate::input::tail::log_file::LogFile;
 use crate::pods::Contact;
