@@ -91,6 +91,7 @@ impl Intake {
     /// Stores a loss by itself, which works even while the spool is full.
     pub fn record_loss(&self, reason: &'static str, loss: Loss) {
         lock(&self.gate.losses).push((reason, loss));
+        self.committer.unpark();
     }
 
     pub fn submit(&self, submission: Submission) {
@@ -184,7 +185,10 @@ impl Committer {
         let mut upkeep_at = Instant::now();
         loop {
             let closing = self.gate.closing.load(SeqCst);
-            self.record_losses();
+            if self.record_losses() {
+                // The list of deleted files is about to say that they have been counted.
+                upkeep_at = Instant::now();
+            }
             if closing || (self.blockage.as_ref()).is_none_or(|b| b.retry_at <= Instant::now()) {
                 self.commit_group();
             }
@@ -300,10 +304,13 @@ impl Committer {
         }
     }
 
-    fn record_losses(&mut self) {
-        for (reason, loss) in lock(&self.gate.losses).drain(..) {
-            self.spool.record_loss(reason, loss);
+    /// Returns whether there were any.
+    fn record_losses(&mut self) -> bool {
+        let losses = std::mem::take(&mut *lock(&self.gate.losses));
+        for (reason, loss) in &losses {
+            self.spool.record_loss(reason, *loss);
         }
+        !losses.is_empty()
     }
 }
 

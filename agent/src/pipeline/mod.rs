@@ -335,6 +335,7 @@ fn build_tailer(
     if let Some(standby) = startup.standby.take() {
         tailer.take_over(standby.finish(&startup.control)?, spool)?;
     }
+    tailer.count_unsaved_files(spool)?;
     Ok(tailer)
 }
 

@@ -240,3 +240,21 @@ fn a_backlog_is_left_to_the_successor_and_nothing_is_sent_twice() {
     sandbox.wait_for_messages(&numbered(0..LINES));
     last.terminate();
 }
+
+#[test]
+fn a_file_that_both_agents_gave_up_is_counted_once() {
+    let sandbox = Sandbox::new(CONTAINERS, TO_FILE);
+    let first = blocked_agent(&sandbox, "maxDeletedSize: 1Ki");
+    let next = start_waiting(&sandbox);
+    let text = cri(1..500);
+    run_job(&sandbox, &[&first, &next], "job", &text);
+    wait_until("both have given it up", || {
+        let lost = &sandbox.spool_report(0, "status")["lost"];
+        lost["vanished_unread"]["bytes"] == text.len()
+            && sandbox.path("data/deleted-files.json").exists()
+            && !next.open_files().iter().any(|path| path.contains("ci_job"))
+    });
+    drop(first);
+    wait_for_takeover(&next);
+    assert_eq!(next.metric(LOST_BYTES), text.len() as f64);
+}

@@ -192,3 +192,18 @@ fn under_a_drop_policy_a_stop_uses_the_overdraft_before_it_drops() {
         );
     }
 }
+
+#[test]
+fn a_crash_loop_counts_a_lost_file_once() {
+    let sandbox = Sandbox::new(CONTAINERS, TO_FILE);
+    let agent = blocked_agent(&sandbox, "");
+    let text = cri(1..500);
+    run_job(&sandbox, &[&agent], "job", &text);
+    wait_until("the file is listed", || listed_files(&sandbox) == 1);
+    drop(agent);
+    for _ in 0..3 {
+        let agent = sandbox.start();
+        assert_eq!(listed_files(&sandbox), 0);
+        assert_eq!(agent.metric(LOST_BYTES), text.len() as f64);
+    }
+}

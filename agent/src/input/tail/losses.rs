@@ -101,7 +101,7 @@ pub struct LossBooks {
     submitted_batches: u64,
     committed_batches: u64,
     unbatched: Vec<(&'static str, Loss)>,
-    /// Files that were read and dropped with no stored position, and the batch that saves each.
+    /// Files that were dropped with no stored position, and the batch that settles each.
     only_copies: VecDeque<(UnsavedFile, u64)>,
     /// The last batch that may have lines of a dropped file.
     last_deletion_batch: u64,
@@ -194,12 +194,11 @@ impl LossBooks {
         }
     }
 
-    /// Remembers, until they are committed, the lines that were read from a file that is dropped.
+    /// Remembers a dropped file until its batch is committed.
     pub fn record_dropped(&mut self, source: &SourceKey, file: &LogFile) {
         self.last_deletion_batch = self.open_batch();
-        let read_bytes = file.position.offset;
-        if !self.is_muted && !self.is_stored(file.saved_in) && read_bytes > 0 {
-            let unsaved = UnsavedFile::new(source, &file.position, read_bytes);
+        if !self.is_muted && !self.is_stored(file.saved_in) && file.position.size > 0 {
+            let unsaved = UnsavedFile::dropped(source, file);
             self.only_copies.push_back((unsaved, self.open_batch()));
         }
     }

@@ -74,7 +74,6 @@ impl Input for Tailer {
     ) -> std::result::Result<InputSummary, Error> {
         let mut read_everything = false;
         let mut has_rescanned = false;
-        self.count_unsaved_files();
         while control.phase() < Phase::Stopping && !read_everything {
             // Taken before the look at the files, which must be later than the signal.
             let is_catching_up =

@@ -109,7 +109,9 @@ impl Tailer {
     fn warn_of_unsaved_files(&self) {
         let mut unsaved = NamedLosses::default();
         for file in self.context.books.uncommitted_files() {
-            unsaved.add(&file.source, file.bytes);
+            if file.bytes > 0 {
+                unsaved.add(&file.source, file.bytes);
+            }
         }
         for source in self.sources.values() {
             for file in source.files.iter().filter(|file| file.is_deleted_unread()) {

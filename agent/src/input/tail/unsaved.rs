@@ -11,10 +11,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use spoolship_spool::{Result, Spool};
 
 use super::Tailer;
+use super::discovery::Sources;
+use super::log_file::LogFile;
 use super::losses::source_name;
 use super::position::{FilePosition, SourceKey};
+use crate::clock::steady_ns;
 use crate::logging::Throttle;
 
 const NAME: &str = "deleted-files.json";
@@ -22,8 +26,6 @@ const DRAFT_NAME: &str = "deleted-files.json.new";
 pub const UNSAVED_FILES: [&str; 2] = [NAME, DRAFT_NAME];
 
 const UPDATE_INTERVAL: Duration = Duration::from_millis(250);
-/// The last run's list stays for this long, by when the spool has stored what it counted.
-const FIRST_UPDATE_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,16 +35,36 @@ pub struct UnsavedFile {
     inode: u64,
     birth_ns: i64,
     pub bytes: u64,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Kind {
+    /// The spool knows nothing of the file, and `bytes` is its size.
+    Unknown,
+    /// Its unread part has been counted as lost, and `bytes` is the part that was read.
+    GivenUp,
 }
 
 impl UnsavedFile {
-    pub fn new(source: &SourceKey, position: &FilePosition, bytes: u64) -> Self {
+    fn held(source: &SourceKey, file: &LogFile) -> Self {
         Self {
             source: source_name(source),
-            inode: position.inode,
-            birth_ns: position.birth_ns,
-            bytes,
+            inode: file.position.inode,
+            birth_ns: file.position.birth_ns,
+            bytes: file.position.size,
+            kind: Kind::Unknown,
         }
+    }
+
+    /// Describes a file that has been let go of, in a batch that is yet to be committed.
+    pub fn dropped(source: &SourceKey, file: &LogFile) -> Self {
+        let mut unsaved = Self::held(source, file);
+        if file.unread_bytes() > 0 {
+            (unsaved.bytes, unsaved.kind) = (file.position.offset, Kind::GivenUp);
+        }
+        unsaved
     }
 }
 
@@ -59,16 +81,11 @@ impl UnsavedList {
     pub fn load(data_dir: &Path, now: Instant) -> Self {
         let bytes = fs::read(data_dir.join(NAME)).unwrap_or_default();
         let on_disk: Vec<_> = serde_json::from_slice(&bytes).unwrap_or_default();
-        let delay = if on_disk.is_empty() {
-            Duration::ZERO
-        } else {
-            FIRST_UPDATE_DELAY
-        };
         Self {
             data_dir: data_dir.to_owned(),
             uncounted: on_disk.clone(),
             on_disk,
-            update_at: now + delay,
+            update_at: now,
             warnings: Throttle::default(),
         }
     }
@@ -78,6 +95,20 @@ impl UnsavedList {
         let known: HashSet<_> = known.map(|at| (at.inode, at.birth_ns)).collect();
         self.uncounted
             .retain(|file| !known.contains(&(file.inode, file.birth_ns)));
+    }
+
+    /// Shares out the count with a standby's files, so that no loss is counted by both.
+    pub fn reconcile_with(&mut self, held: &mut Sources) {
+        let given_up = self.uncounted.iter().filter(|it| it.kind == Kind::GivenUp);
+        let given_up: HashSet<_> = given_up.map(|it| (it.inode, it.birth_ns)).collect();
+        for source in held.values_mut() {
+            source.files.retain(|file| {
+                let is_closed = file.is_gone() && file.handle.is_none();
+                !(is_closed && given_up.contains(&(file.position.inode, file.position.birth_ns)))
+            });
+        }
+        let files = held.values().flat_map(|source| &source.files);
+        self.discount(files.map(|file| &file.position));
     }
 
     /// When the list should next be compared with the files, if it names any.
@@ -118,11 +149,32 @@ impl UnsavedList {
 }
 
 impl Tailer {
-    /// Counts the files that ended with the last run.
-    pub(super) fn count_unsaved_files(&mut self) {
-        for file in std::mem::take(&mut self.unsaved.uncounted) {
-            self.context.books.count_unsaved(file, &self.context.board);
+    /// Counts the files that ended with the last run, and takes them off the list.
+    ///
+    /// One step follows the other at once, so that a run which soon crashes does not count twice.
+    pub fn count_unsaved_files(&mut self, spool: &mut Spool) -> Result<()> {
+        if self.unsaved.on_disk.is_empty() {
+            return Ok(());
         }
+        // This finds the deleted files that have to stay on the list.
+        self.discover()?;
+        let books = &mut self.context.books;
+        for file in self
+            .unsaved
+            .uncounted
+            .drain(..)
+            .filter(|file| file.bytes > 0)
+        {
+            books.count_unsaved(file, &self.context.board);
+        }
+        for (reason, loss) in books.take_unbatched(0) {
+            spool.record_loss(reason, loss);
+        }
+        match spool.upkeep(steady_ns()) {
+            Ok(()) => self.store_unsaved_list(),
+            Err(error) => tracing::warn!("cannot store the count of lost files yet: {error}"),
+        }
+        Ok(())
     }
 
     /// Keeps the list true while the spool is blocked, and until it is empty again.
@@ -141,10 +193,7 @@ impl Tailer {
             let unsaved = source.files.iter().filter(|file| {
                 file.is_gone() && file.position.size > 0 && !books.is_stored(file.saved_in)
             });
-            files.extend(
-                unsaved
-                    .map(|file| UnsavedFile::new(&source.key, &file.position, file.position.size)),
-            );
+            files.extend(unsaved.map(|file| UnsavedFile::held(&source.key, file)));
         }
         self.unsaved.store(files);
     }

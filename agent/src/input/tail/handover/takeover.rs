@@ -34,8 +34,7 @@ impl Tailer {
             let key = SourceKey::Path("log files".into());
             (context.books).count(&key, &gap, &mut context.builder, &context.board);
         }
-        let files = held.values().flat_map(|source| &source.files);
-        self.unsaved.discount(files.map(|file| &file.position));
+        self.unsaved.reconcile_with(&mut held);
         for file in held.values_mut().flat_map(|source| &mut source.files) {
             if let Some(handle) = &mut file.handle {
                 handle.count_in(&self.context.open_count);

@@ -134,6 +134,7 @@ impl Agent {
                 self.must_live = true;
                 self.standby = Some(Standby::new(&self.settings, None, None).unwrap());
             }
+            tailer.count_unsaved_files(&mut self.spool).unwrap();
             tailer
         })
     }
