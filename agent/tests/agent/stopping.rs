@@ -207,3 +207,21 @@ fn a_crash_loop_counts_a_lost_file_once() {
         assert_eq!(agent.metric(LOST_BYTES), text.len() as f64);
     }
 }
+
+#[test]
+fn a_kill_counts_what_a_long_running_pod_wrote_behind_a_full_spool() {
+    let sandbox = Sandbox::new(CONTAINERS, TO_FILE);
+    let agent = blocked_agent(&sandbox, "");
+    let text = cri(1..500);
+    sandbox.append(&format!("{APP}/0.log"), &text);
+    sandbox.remove("pods/shop_cart-0_uid1");
+    wait_until("the file is listed", || listed_files(&sandbox) == 1);
+    drop(agent);
+    // The count has to outlast a run that stores nothing.
+    drop(sandbox.start());
+
+    sandbox.mend_output();
+    sandbox.run_once();
+    let lost = &sandbox.spool_report(0, "status")["lost"];
+    assert_eq!(lost["vanished_unread"]["bytes"], text.len());
+}

@@ -101,8 +101,8 @@ pub struct LossBooks {
     submitted_batches: u64,
     committed_batches: u64,
     unbatched: Vec<(&'static str, Loss)>,
-    /// Files that were dropped with no stored position, and the batch that settles each.
-    only_copies: VecDeque<(UnsavedFile, u64)>,
+    /// The files that were dropped, and the batch that settles each.
+    dropped_files: VecDeque<(UnsavedFile, u64)>,
     /// The last batch that may have lines of a dropped file.
     last_deletion_batch: u64,
     warnings: Throttle,
@@ -197,9 +197,10 @@ impl LossBooks {
     /// Remembers a dropped file until its batch is committed.
     pub fn record_dropped(&mut self, source: &SourceKey, file: &LogFile) {
         self.last_deletion_batch = self.open_batch();
-        if !self.is_muted && !self.is_stored(file.saved_in) && file.position.size > 0 {
-            let unsaved = UnsavedFile::dropped(source, file);
-            self.only_copies.push_back((unsaved, self.open_batch()));
+        let is_stored = self.is_stored(file.saved_in);
+        if !self.is_muted && (file.is_gone() || !is_stored) && file.position.size > 0 {
+            let unsaved = UnsavedFile::dropped(source, file, is_stored);
+            self.dropped_files.push_back((unsaved, self.open_batch()));
         }
     }
 
@@ -207,15 +208,15 @@ impl LossBooks {
         self.last_deletion_batch > self.committed_batches
     }
 
-    /// The dropped files of which the spool has neither the lines nor a position.
+    /// The dropped files whose last batch is not in the spool.
     pub fn uncommitted_files(&self) -> impl Iterator<Item = &UnsavedFile> {
-        self.only_copies.iter().map(|(file, _)| file)
+        self.dropped_files.iter().map(|(file, _)| file)
     }
 
     pub fn take_unbatched(&mut self, committed_batches: u64) -> Vec<(&'static str, Loss)> {
         self.committed_batches = committed_batches;
-        let copies = &mut self.only_copies;
-        copies.drain(..copies.partition_point(|(_, batch)| *batch <= committed_batches));
+        let files = &mut self.dropped_files;
+        files.drain(..files.partition_point(|(_, batch)| *batch <= committed_batches));
         std::mem::take(&mut self.unbatched)
     }
 

@@ -94,8 +94,7 @@ impl Tailer {
         let positions = positions.inspect(|(key, _)| finished.restore(key, now));
         let (mut sources, birth_ns) = restore(positions, now);
         let mut unsaved = UnsavedList::load(&settings.data_dir, now);
-        let files = sources.values().flat_map(|source| &source.files);
-        unsaved.discount(files.map(|file| &file.position));
+        unsaved.update_sizes(&mut sources);
 
         let mut context = Context {
             builder: BatchBuilder::new()?,

@@ -109,7 +109,7 @@ impl Tailer {
     fn warn_of_unsaved_files(&self) {
         let mut unsaved = NamedLosses::default();
         for file in self.context.books.uncommitted_files() {
-            if file.bytes > 0 {
+            if file.unknown_bytes() > 0 {
                 unsaved.add(&file.source, file.bytes);
             }
         }

@@ -1,9 +1,9 @@
-//! Lists the deleted files that a full spool has no position of, so that a kill cannot hide them.
+//! Lists the deleted files whose end a full spool has not stored, so that a kill cannot hide them.
 //!
 //! The list is a file beside the spool, since it is needed when the spool takes nothing. The next
-//! run counts as lost each file in it that has neither got a position nor been handed over.
+//! run counts as lost what the spool lacks of each file in it, unless that has been handed over.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -17,7 +17,7 @@ use super::Tailer;
 use super::discovery::Sources;
 use super::log_file::LogFile;
 use super::losses::source_name;
-use super::position::{FilePosition, SourceKey};
+use super::position::SourceKey;
 use crate::clock::steady_ns;
 use crate::logging::Throttle;
 
@@ -34,6 +34,8 @@ pub struct UnsavedFile {
     pub source: String,
     inode: u64,
     birth_ns: i64,
+    /// A stored position may be from before the file became its gzip or its copy.
+    former_inode: Option<(u64, i64)>,
     pub bytes: u64,
     kind: Kind,
 }
@@ -43,29 +45,49 @@ pub struct UnsavedFile {
 enum Kind {
     /// The spool knows nothing of the file, and `bytes` is its size.
     Unknown,
+    /// The spool has a position, which may be far behind, and `bytes` is the file's size.
+    Known,
     /// Its unread part has been counted as lost, and `bytes` is the part that was read.
     GivenUp,
 }
 
 impl UnsavedFile {
-    fn held(source: &SourceKey, file: &LogFile) -> Self {
+    fn held(source: &SourceKey, file: &LogFile, is_stored: bool) -> Self {
         Self {
             source: source_name(source),
             inode: file.position.inode,
             birth_ns: file.position.birth_ns,
+            former_inode: file.former_inode,
             bytes: file.position.size,
-            kind: Kind::Unknown,
+            kind: if is_stored {
+                Kind::Known
+            } else {
+                Kind::Unknown
+            },
         }
     }
 
     /// Describes a file that has been let go of, in a batch that is yet to be committed.
-    pub fn dropped(source: &SourceKey, file: &LogFile) -> Self {
-        let mut unsaved = Self::held(source, file);
-        if file.unread_bytes() > 0 {
+    pub fn dropped(source: &SourceKey, file: &LogFile, is_stored: bool) -> Self {
+        let mut unsaved = Self::held(source, file, is_stored);
+        if !is_stored && file.unread_bytes() > 0 {
             (unsaved.bytes, unsaved.kind) = (file.position.offset, Kind::GivenUp);
         }
         unsaved
     }
+
+    /// What is lost if the spool stays as it is, as far as the list alone can tell.
+    pub fn unknown_bytes(&self) -> u64 {
+        if self.kind == Kind::Known {
+            0
+        } else {
+            self.bytes
+        }
+    }
+}
+
+fn inode_of(file: &LogFile) -> (u64, i64) {
+    (file.position.inode, file.position.birth_ns)
 }
 
 pub struct UnsavedList {
@@ -90,11 +112,20 @@ impl UnsavedList {
         }
     }
 
-    /// Leaves these files out of the count, since their positions will tell what is lost of them.
-    pub fn discount<'a>(&mut self, known: impl Iterator<Item = &'a FilePosition>) {
-        let known: HashSet<_> = known.map(|at| (at.inode, at.birth_ns)).collect();
-        self.uncounted
-            .retain(|file| !known.contains(&(file.inode, file.birth_ns)));
+    /// Gives the stored positions their files' last sizes, and leaves the count of those to them.
+    pub fn update_sizes(&mut self, stored: &mut Sources) {
+        let files = stored.values_mut().flat_map(|source| &mut source.files);
+        let mut by_inode: HashMap<_, _> = files.map(|file| (inode_of(file), file)).collect();
+        self.uncounted.retain(|listed| {
+            let found = by_inode.remove(&(listed.inode, listed.birth_ns));
+            let Some(file) = found.or_else(|| by_inode.remove(&listed.former_inode?)) else {
+                return true;
+            };
+            if !file.position.abandoned {
+                file.position.size = file.position.size.max(listed.bytes);
+            }
+            false
+        });
     }
 
     /// Shares out the count with a standby's files, so that no loss is counted by both.
@@ -104,11 +135,13 @@ impl UnsavedList {
         for source in held.values_mut() {
             source.files.retain(|file| {
                 let is_closed = file.is_gone() && file.handle.is_none();
-                !(is_closed && given_up.contains(&(file.position.inode, file.position.birth_ns)))
+                !(is_closed && given_up.contains(&inode_of(file)))
             });
         }
         let files = held.values().flat_map(|source| &source.files);
-        self.discount(files.map(|file| &file.position));
+        let inodes: HashSet<_> = files.map(inode_of).collect();
+        self.uncounted
+            .retain(|it| !inodes.contains(&(it.inode, it.birth_ns)));
     }
 
     /// When the list should next be compared with the files, if it names any.
@@ -163,7 +196,7 @@ impl Tailer {
             .unsaved
             .uncounted
             .drain(..)
-            .filter(|file| file.bytes > 0)
+            .filter(|file| file.unknown_bytes() > 0)
         {
             books.count_unsaved(file, &self.context.board);
         }
@@ -190,10 +223,13 @@ impl Tailer {
         let books = &self.context.books;
         let mut files: Vec<_> = books.uncommitted_files().cloned().collect();
         for source in self.sources.values().filter(|s| s.input().is_some()) {
-            let unsaved = source.files.iter().filter(|file| {
-                file.is_gone() && file.position.size > 0 && !books.is_stored(file.saved_in)
-            });
-            files.extend(unsaved.map(|file| UnsavedFile::held(&source.key, file)));
+            for file in source.files.iter().filter(|file| file.is_gone()) {
+                let is_stored = books.is_stored(file.saved_in);
+                let is_saved = is_stored && file.unread_bytes() == 0 && books.is_all_committed();
+                if !is_saved && file.position.size > 0 {
+                    files.push(UnsavedFile::held(&source.key, file, is_stored));
+                }
+            }
         }
         self.unsaved.store(files);
     }
