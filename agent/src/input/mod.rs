@@ -58,7 +58,11 @@ pub struct InputSummary {
     pub interrupted: bool,
     /// The last thing that could not be read.
     pub problem: Option<String>,
+    pub after_close: Option<AfterClose>,
 }
+
+/// What an input has left to do once the spool has closed, and so takes no further batch.
+pub type AfterClose = Box<dyn FnOnce() + Send>;
 
 /// The steps of a stop, in their order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -153,6 +153,9 @@ pub(super) async fn supervise(
         .input
         .join()
         .unwrap_or_else(|_| Ok(Default::default()))?;
+    if let Some(after_close) = summary.after_close {
+        after_close();
+    }
     closed?;
     running.services.into_result()?;
 

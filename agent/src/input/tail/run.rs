@@ -122,6 +122,7 @@ impl Input for Tailer {
         Ok(InputSummary {
             interrupted: !read_everything,
             problem: self.context.problem.take(),
+            after_close: self.report_unsaved_files(intake),
         })
     }
 }

@@ -9,7 +9,7 @@ use super::log_file::LogFile;
 use super::losses::{NamedLosses, source_name};
 use super::run::LONGEST_TICK;
 use crate::committer::Intake;
-use crate::input::{InputControl, Phase};
+use crate::input::{AfterClose, InputControl, Phase};
 
 const COMMIT_POLL: Duration = Duration::from_millis(2);
 
@@ -102,8 +102,20 @@ impl Tailer {
         }
         self.store_unsaved_list();
         self.context.books.log_held_back();
-        self.warn_of_unsaved_files();
         Ok(())
+    }
+
+    /// Names what could not be saved: now, or once the closing spool has had its last try.
+    pub(super) fn report_unsaved_files(mut self, intake: Intake) -> Option<AfterClose> {
+        if self.context.books.is_all_committed() {
+            self.warn_of_unsaved_files();
+            return None;
+        }
+        Some(Box::new(move || {
+            self.context.books.exchange(&intake);
+            self.store_unsaved_list();
+            self.warn_of_unsaved_files();
+        }))
     }
 
     fn warn_of_unsaved_files(&self) {

@@ -110,6 +110,12 @@ impl Agent {
         self.tailer = None;
     }
 
+    /// Gives the tailer away, to a test that runs its real loop.
+    pub fn take_tailer(&mut self) -> Tailer {
+        self.tailer();
+        self.tailer.take().unwrap()
+    }
+
     pub fn tailer(&mut self) -> &mut Tailer {
         if self.is_down() {
             self.step_standby(0);

@@ -11,6 +11,7 @@ mod handover;
 mod kubelet;
 mod logrotate;
 mod shortcuts;
+mod stopping;
 
 use std::collections::BTreeMap;
 
