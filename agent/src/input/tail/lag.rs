@@ -15,7 +15,7 @@ impl Tailer {
         for (index, status) in self.context.board.inputs.iter().enumerate() {
             let mut total_bytes = 0;
             let mut held = HashMap::<String, LaggingSource>::new();
-            for source in self.sources.active().filter(|s| s.input() == Some(index)) {
+            for source in self.sources.lagging().filter(|s| s.input() == Some(index)) {
                 let bytes = source.lag_bytes();
                 total_bytes += bytes;
                 if let Some(cause) = source.lag_cause(spool_is_blocked).filter(|_| bytes > 0) {

@@ -170,6 +170,7 @@ impl Tailer {
     /// Gives due sources their turns, until the batch is full or none is due.
     fn read(&mut self) -> Result<()> {
         let now = self.context.now;
+        self.sources.resume();
         let mut turns = 0;
         while self.context.builder.raw_bytes() < BATCH_BYTES && turns < 4096 {
             if self.round.is_empty() {

@@ -108,6 +108,9 @@ impl Input for Tailer {
                 }
             } else {
                 self.catch_truncations()?;
+                if intake.is_blocked() && !self.context.once {
+                    self.sources.pause();
+                }
             }
             self.publish_lag(intake.is_blocked());
             read_everything = self.context.once && self.next_work_at().is_none();

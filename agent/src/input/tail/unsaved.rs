@@ -222,7 +222,7 @@ impl Tailer {
     pub(super) fn store_unsaved_list(&mut self) {
         let books = &self.context.books;
         let mut files: Vec<_> = books.uncommitted_files().cloned().collect();
-        for source in self.sources.values().filter(|s| s.input().is_some()) {
+        for source in self.sources.active().filter(|s| s.input().is_some()) {
             for file in source.files.iter().filter(|file| file.is_gone()) {
                 let is_stored = books.is_stored(file.saved_in);
                 let is_saved = is_stored && file.unread_bytes() == 0 && books.is_all_committed();

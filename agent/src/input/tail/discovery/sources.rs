@@ -9,10 +9,12 @@ use crate::input::tail::position::SourceKey;
 use crate::input::tail::source::Source;
 
 /// Every way to change a source makes it active, so an idle one never has work waiting.
+/// The exception is between [`Sources::pause`] and [`Sources::resume`], when nothing is read.
 #[derive(Default)]
 pub struct Sources {
     active: BTreeMap<SourceKey, Source>,
     idle: BTreeMap<SourceKey, Source>,
+    is_paused: bool,
 }
 
 impl Sources {
@@ -60,6 +62,26 @@ impl Sources {
         self.active.values_mut()
     }
 
+    /// The sources that may have something to read, now or after the pause.
+    pub fn lagging(&self) -> impl Iterator<Item = &Source> {
+        let paused = self.idle.values().take_while(|_| self.is_paused);
+        self.active.values().chain(paused)
+    }
+
+    /// While nothing can be read, sets aside the sources that only wait for that.
+    pub fn pause(&mut self) {
+        self.is_paused = true;
+        let waiting = self.active.extract_if(.., |_, source| is_in_place(source));
+        self.idle.extend(waiting);
+    }
+
+    /// Must come between a pause and the next read or save.
+    pub fn resume(&mut self) {
+        if std::mem::take(&mut self.is_paused) {
+            self.activate_all();
+        }
+    }
+
     pub fn activate(&mut self, key: &SourceKey) {
         self.active.extend(self.idle.remove_entry(key));
     }
@@ -95,11 +117,13 @@ impl Sources {
     }
 }
 
+/// Whether discovery has nothing to do for the source.
+fn is_in_place(source: &Source) -> bool {
+    !(source.touched || source.is_polled || source.needs_listing)
+        && (source.files.iter()).all(|file| file.location.is_some() && file.wanted)
+}
+
 fn has_no_work(source: &Source) -> bool {
-    let is_read_and_in_place = |file: &LogFile| {
-        file.location.is_some() && file.wanted && !file.has_news && file.unread_bytes() == 0
-    };
-    source.due.is_none()
-        && !(source.touched || source.is_polled || source.needs_listing)
-        && source.files.iter().all(is_read_and_in_place)
+    let is_read = |file: &LogFile| !file.has_news && file.unread_bytes() == 0;
+    source.due.is_none() && is_in_place(source) && source.files.iter().all(is_read)
 }

@@ -98,7 +98,7 @@ impl Standby {
         if self
             .tailer
             .sources
-            .values()
+            .active()
             .any(|it| it.truncated.is_some())
         {
             // This finds any further copies now, since the step may be the last.
@@ -114,6 +114,7 @@ impl Standby {
         self.enforce_limits();
         // This forgets the sources that are over. The positions are the other agent's to store.
         self.tailer.finish_batch()?;
+        self.tailer.sources.pause();
         Ok(is_busy)
     }
 
@@ -172,7 +173,7 @@ impl Standby {
         let mut open = Vec::new();
         let mut closed_times = Vec::new();
         let mut pinned_bytes = vec![0; context.inputs.len()];
-        for source in self.tailer.sources.values_mut() {
+        for source in self.tailer.sources.active_mut() {
             let Some(input) = source.input() else {
                 continue;
             };
@@ -203,7 +204,7 @@ impl Standby {
     }
 
     fn forget_closed_files(&mut self, deleted_by: Instant) {
-        for source in self.tailer.sources.values_mut() {
+        for source in self.tailer.sources.active_mut() {
             source.files.retain(|file| {
                 let is_old =
                     file.is_gone() && file.handle.is_none() && file.changed_at <= deleted_by;

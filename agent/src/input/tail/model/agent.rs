@@ -101,6 +101,13 @@ impl Agent {
         }
     }
 
+    /// How many sources the standby's next look at the disk has to deal with.
+    pub fn standby_work(&mut self) -> usize {
+        let tailer = &mut self.standby.as_mut().unwrap().tailer;
+        tailer.discover().unwrap();
+        tailer.sources.active().count()
+    }
+
     pub fn standby_open_files(&self) -> usize {
         let standby = self.standby.as_ref().unwrap();
         standby.tailer.context.open_count.get()

@@ -194,3 +194,30 @@ fn the_largest_deleted_files_are_given_up_until_the_rest_fit() {
     assert_eq!(agent.spooled(), vec!["x".repeat(1024 - 31); 99]);
     assert_eq!(agent.lost_bytes_and_gaps(), (99 * 5 * 1024, 0));
 }
+
+#[test]
+fn a_new_file_causes_a_standby_no_work_for_the_others() {
+    let mut agent = with_quiet_files("'ROOT/logs/*.log'");
+    agent.add_standby();
+    agent.step_standby(1000);
+    append(&agent, "logs/app.log", "new");
+    assert_eq!(agent.standby_work(), 1);
+}
+
+#[test]
+fn behind_a_full_spool_unread_files_cause_no_work_and_are_read_afterwards() {
+    let mut agent = with_quiet_files("'ROOT/logs/*.log'");
+    for number in 1..QUIET_FILES {
+        append(&agent, &format!("logs/quiet{number}.log"), "waiting");
+    }
+    agent.tailer().context.now += RESCAN;
+    agent.look();
+    agent.tailer().sources.pause();
+    append(&agent, "logs/app.log", "new");
+    agent.look();
+    let sources = &agent.tailer().sources;
+    assert_eq!(sources.active().count(), 1);
+    let lagging = sources.lagging().filter(|source| source.lag_bytes() > 0);
+    assert_eq!(lagging.count(), QUIET_FILES + 1);
+    assert_eq!(step(&mut agent, Duration::ZERO).len(), QUIET_FILES + 1);
+}
