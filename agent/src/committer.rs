@@ -48,6 +48,7 @@ struct Gate {
     may_overdraw: AtomicBool,
     /// Whether even that has not made room for them.
     overdraft_refused: AtomicBool,
+    is_overdrawn: AtomicBool,
     closing: AtomicBool,
 }
 
@@ -72,6 +73,11 @@ impl Intake {
     /// Lets the spool pass its limits by its overdraft, to save lines that a stop would lose.
     pub fn allow_overdraft(&self) {
         self.gate.may_overdraw.store(true, SeqCst);
+    }
+
+    /// Whether the last commit needed the overdraft.
+    pub fn is_overdrawn(&self) -> bool {
+        self.gate.is_overdrawn.load(SeqCst)
     }
 
     /// Whether the spool is blocked, and no overdraft is going to change that.
@@ -252,6 +258,9 @@ impl Committer {
             let outcome = self.spool.commit_with_overdraft(&self.batches, steady_ns());
             let is_refused = matches!(outcome, Ok(Commit::Blocked(_)) | Err(_));
             self.gate.overdraft_refused.store(is_refused, SeqCst);
+            self.gate
+                .is_overdrawn
+                .store(self.spool.is_overdrawn(), SeqCst);
             outcome
         } else {
             self.spool.commit(&self.batches, steady_ns())

@@ -70,7 +70,7 @@ pub enum Phase {
     Running,
     /// The input reads on, and says when it has submitted all that the files held.
     CatchingUp,
-    /// It reads only what no later run could.
+    /// It reads first what no later run could.
     Stopping,
     /// It ends once that is in the spool, or cannot be.
     Finishing,

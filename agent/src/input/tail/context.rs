@@ -67,7 +67,7 @@ pub struct Context {
     pub now: Instant,
     /// Whether files are taken as they stand, without waiting for more.
     pub once: bool,
-    /// Whether the agent is stopping, and reads only what no later run could.
+    /// Whether the agent is stopping, and this read takes only what no later run could.
     pub is_leaving: bool,
     pub inputs: Vec<InputRules>,
     /// Files made before this time are older than the spool.

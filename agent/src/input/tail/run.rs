@@ -119,7 +119,7 @@ impl Input for Tailer {
             }
         }
         if !read_everything {
-            self.read_deleted_files(&intake, control)?;
+            self.read_until_the_end(&intake, control)?;
         }
         self.finish(&intake, control)?;
         Ok(InputSummary {

@@ -14,14 +14,13 @@ use crate::input::{AfterClose, InputControl, Phase};
 const COMMIT_POLL: Duration = Duration::from_millis(2);
 
 impl Tailer {
-    /// Goes on discovering, and reads only deleted files, until told to finish.
-    pub(super) fn read_deleted_files(
+    /// Goes on discovering and reading, deleted files first, until told to finish.
+    pub(super) fn read_until_the_end(
         &mut self,
         intake: &Intake,
         control: &InputControl,
     ) -> Result<()> {
-        self.context.is_leaving = true;
-        self.round.clear();
+        self.sources.resume();
         let mut has_rescanned = false;
         loop {
             let phase = control.phase();
@@ -36,38 +35,59 @@ impl Tailer {
             let is_busy = self.discover()?;
             self.request_overdraft(intake);
             self.update_unsaved_list(intake.is_blocked());
-            let mut has_more = false;
-            for source in self.sources.values_mut() {
-                let is_unread = source.files.iter().any(LogFile::is_deleted_unread);
-                source.due = is_unread.then_some(self.context.now);
-                has_more |= is_unread;
-            }
-            if has_more && intake.has_room() {
-                has_more = self.read_without_waiting()?;
+            let mut has_more = self.has_deleted_unread_file();
+            let mut has_more_in_place = false;
+            if intake.has_room() {
+                has_more = has_more && self.read_deleted_files()?;
+                // The overdraft is kept for the lines that are nowhere else.
+                if !has_more && !intake.is_overdrawn() && !self.context.once {
+                    has_more_in_place = self.read_all_files()?;
+                }
                 self.submit(intake)?;
             }
             if phase == Phase::Abandoned || (is_finishing && (!has_more || intake.is_out_of_room()))
             {
                 return Ok(());
             }
-            if !has_more || !intake.has_room() {
+            if !(has_more || has_more_in_place) || !intake.has_room() {
                 let changes = self.watcher.descriptor().filter(|_| !is_busy);
                 control.wait(self.context.now + LONGEST_TICK, changes);
             }
         }
     }
 
-    /// Takes the due files as they stand. Returns whether they have more.
-    fn read_without_waiting(&mut self) -> Result<bool> {
+    fn has_deleted_unread_file(&self) -> bool {
+        let mut files = self.sources.active().flat_map(|source| &source.files);
+        files.any(LogFile::is_deleted_unread)
+    }
+
+    /// Takes the deleted files as they stand, without any wait. Returns whether they have more.
+    fn read_deleted_files(&mut self) -> Result<bool> {
+        self.round.clear();
+        for source in self.sources.active_mut() {
+            let is_unread = source.files.iter().any(LogFile::is_deleted_unread);
+            source.due = is_unread.then_some(self.context.now);
+        }
         let once = std::mem::replace(&mut self.context.once, true);
+        self.context.is_leaving = true;
         self.read()?;
-        self.context.once = once;
+        (self.context.once, self.context.is_leaving) = (once, false);
+        Ok(self.has_due_source())
+    }
+
+    /// Reads as a running agent does. Returns whether the files have more.
+    fn read_all_files(&mut self) -> Result<bool> {
+        // Reading the deleted files has cancelled the turns of the others.
+        for source in self.sources.active_mut() {
+            source.due.get_or_insert(self.context.now);
+        }
+        self.read()?;
         Ok(self.has_due_source())
     }
 
     /// Lets the spool pass its limits, but only for lines that are nowhere else.
     fn request_overdraft(&self, intake: &Intake) {
-        let mut files = self.sources.values().flat_map(|source| &source.files);
+        let mut files = self.sources.active().flat_map(|source| &source.files);
         if self.context.books.has_uncommitted_deletion() || files.any(LogFile::is_gone) {
             intake.allow_overdraft();
         }

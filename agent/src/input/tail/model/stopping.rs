@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use spoolship_spool::{BatchBuilder, Commit, Entry, Event, LocalDisk, Options, Reader, Spool};
@@ -82,4 +84,36 @@ fn a_file_that_the_closing_spool_takes_is_not_left_on_the_list() {
     summary.unwrap().after_close.unwrap()();
     assert_eq!(deliver(&mut stop.reader), ["last"]);
     assert!(!list.exists());
+}
+
+#[test]
+fn pods_that_start_write_or_go_in_the_last_seconds_are_spooled() {
+    let mut stop = stop_at(Phase::Stopping, 1);
+    deliver(&mut stop.reader);
+    let (tailer, control) = (stop.agent.take_tailer(), stop.control.clone());
+    let input = thread::spawn(move || tailer.run(stop.intake, &control).map(drop));
+    for pod in ["job", "web"] {
+        write(
+            &stop.agent,
+            &format!("pods/ci_{pod}_uid/run/0.log"),
+            "first",
+        );
+    }
+    let mut lines = Vec::new();
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while lines.len() < 2 && Instant::now() < deadline {
+        lines.extend(deliver(&mut stop.reader));
+        thread::sleep(Duration::from_millis(5));
+    }
+    assert_eq!(lines, ["first", "first"]);
+
+    write(&stop.agent, "pods/ci_job_uid/run/0.log", "deleted");
+    fs::remove_dir_all(stop.agent.path("pods/ci_job_uid")).unwrap();
+    write(&stop.agent, "pods/ci_web_uid/run/0.log", "live");
+    stop.control.advance(Phase::Finishing);
+    input.join().unwrap().unwrap();
+    stop.committer.close().unwrap();
+    let mut lines = deliver(&mut stop.reader);
+    lines.sort();
+    assert_eq!(lines, ["deleted", "live"]);
 }
