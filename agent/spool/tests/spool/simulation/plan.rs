@@ -42,7 +42,9 @@ impl Plan {
         let copy_on_write = rng.u8(..3) == 0;
         // There, the reserve covers only a checkpoint that is smaller than itself.
         let bulky_positions = !copy_on_write && rng.u8(..4) == 0;
-        let blocks = if bulky_positions { 41 } else { 26 } + rng.u64(..8);
+        // Most spools are tight, since a life is short and has to reach the policies.
+        let spare_blocks = rng.u64(..8).saturating_sub(3);
+        let blocks = if bulky_positions { 41 } else { 26 } + spare_blocks;
         let blocks = if copy_on_write {
             blocks.max(32)
         } else {
