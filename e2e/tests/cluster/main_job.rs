@@ -255,7 +255,7 @@ impl<'a> Job<'a> {
         self.replace_agents(&["patch", "shipperpipeline", PIPELINE, "--type=merge", patch])?;
         wait_for("the new spec to take effect", || {
             for agent in self.lab.ready_agents(PIPELINE)? {
-                let query = format!("spoolship_queue_capacity_bytes{{pod='{}'}}", agent.name);
+                let query = format!("spoolship_queue_max_size_bytes{{pod='{}'}}", agent.name);
                 let capacity = self.prometheus.value(&query)?;
                 ensure!(capacity == f64::from(512 << 20), "{query} is {capacity}");
             }
