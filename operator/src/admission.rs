@@ -36,7 +36,7 @@ pub async fn refusal(context: &Context, daemon_set: &DaemonSet) -> Result<Option
         dry_run: true,
         ..PostParams::default()
     };
-    let pod: Pod = build::pod_of(daemon_set);
+    let pod = build::pod_of(daemon_set);
     let created = context.pods.create(&params, &pod).await.map(drop);
     refusal_in(created).map_err(Error::api("try out an agent's pod"))
 }

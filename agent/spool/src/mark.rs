@@ -51,7 +51,7 @@ impl Loss {
         self.bytes = self.bytes.saturating_add(other.bytes);
     }
 
-    pub fn subtract(&mut self, other: Self) {
+    pub(crate) fn subtract(&mut self, other: Self) {
         self.events = self.events.saturating_sub(other.events);
         self.bytes = self.bytes.saturating_sub(other.bytes);
     }
